@@ -1,0 +1,213 @@
+"""A one-node Apache Kafka on loopback. `python -m tests.bed.kafka` runs it in the foreground."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from tests.bed.jars import KafkaUnavailable, find_java, kafka_jars
+
+START_TIMEOUT_SECONDS = 90
+
+QUICK_START_FLAGS = (
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-XX:-UsePerfData",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+)
+
+PROPERTIES = {
+    "process.roles": "broker,controller",
+    "node.id": 1,
+    "controller.listener.names": "CONTROLLER",
+    "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+    "auto.create.topics.enable": "false",
+    "offsets.topic.replication.factor": 1,
+    "offsets.topic.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "transaction.state.log.num.partitions": 1,
+    # Groups form and rebalance at once.
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 1000,
+    "group.consumer.min.heartbeat.interval.ms": 100,
+    "group.consumer.heartbeat.interval.ms": 200,
+    "group.consumer.min.session.timeout.ms": 3000,
+    "group.consumer.session.timeout.ms": 6000,
+    # Compaction, retention and deletion show within a second, on topics that ask for them.
+    "log.retention.ms": -1,  # or records with old timestamps would vanish under a test
+    "log.initial.task.delay.ms": 0,
+    "log.retention.check.interval.ms": 500,
+    "log.cleaner.backoff.ms": 200,
+    "log.segment.delete.delay.ms": 500,
+    # Thousands of small partitions fit in a small heap and on a small disk.
+    "log.cleaner.dedupe.buffer.size": 4 * 1024 * 1024,
+    "log.index.size.max.bytes": 512 * 1024,
+    # After a kill, the new process may register only once the old one's session has expired.
+    "broker.heartbeat.interval.ms": 200,
+    "broker.session.timeout.ms": 3000,
+}
+
+# Its input closes when the owner ends, even by SIGKILL. The JVM is in its process group.
+WATCHDOG = 'trap "" HUP; read _; rm -rf "$0"; kill -s KILL 0'
+
+
+class KafkaBroker:
+    """Owns one broker process and its data. Neither outlives the process that started them.
+
+    Extra server properties are spelt with dots (`**{"num.partitions": 3}`) or underscores.
+    `jvm_flags=()` trades the quick start for the JVM's full optimiser.
+    """
+
+    def __init__(self, heap="512m", *, jvm_flags=QUICK_START_FLAGS, **extra_server_properties):
+        port, controller_port = _free_ports()
+        self.bootstrap_servers = f"127.0.0.1:{port}"
+        controller = f"127.0.0.1:{controller_port}"
+        self._flags = [f"-Xmx{heap}", *jvm_flags]
+        self._properties = {
+            **PROPERTIES,
+            "listeners": f"PLAINTEXT://{self.bootstrap_servers},CONTROLLER://{controller}",
+            "controller.quorum.voters": f"1@{controller}",
+            **{name.replace("_", "."): value for name, value in extra_server_properties.items()},
+        }
+        self._watchdog = None
+        self._process = None
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *_):
+        self.close()
+
+    def java(self, main_class, *args):
+        """Return the command line that runs a class from Kafka's jars."""
+        return [find_java(), *self._flags, "-cp", f"{kafka_jars()}/*", main_class, *map(str, args)]
+
+    def start(self):
+        """Return once groups can be joined. A second start keeps the ports and the data."""
+        if self._running():
+            return self
+        if self._watchdog is None:
+            self._format()
+        self._process = self._spawn("kafka.Kafka", self._config)
+        self._await_coordinator()
+        return self
+
+    def stop(self):
+        """Shut down cleanly, keeping the data."""
+        if self._running():
+            self.thaw()
+            self._process.terminate()
+            self._process.wait(START_TIMEOUT_SECONDS)
+
+    def kill(self):
+        """Crash, keeping the data."""
+        if self._running():
+            self._process.kill()
+            self._process.wait()
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def freeze(self):
+        """Go silent: connections stay open and nothing is answered."""
+        self._process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._process.send_signal(signal.SIGCONT)
+
+    def wait(self):
+        """Block until the broker exits, and return its status."""
+        return self._process.wait()
+
+    def close(self):
+        """End the broker and delete its data."""
+        self.kill()
+        if self._watchdog is not None:
+            self._watchdog.communicate()
+            self._watchdog = None
+
+    def _running(self):
+        return self._process is not None and self._process.poll() is None
+
+    def _format(self):
+        if os.name != "posix":
+            raise KafkaUnavailable("The test broker needs Linux or macOS: on Windows, install WSL")
+        folder = Path(tempfile.mkdtemp(prefix="kpipe-kafka-"))
+        self._watchdog = subprocess.Popen(
+            ["sh", "-c", WATCHDOG, folder], stdin=subprocess.PIPE, process_group=0
+        )
+        self.log_file = folder / "server.log"
+        self._config = folder / "server.properties"
+        properties = {"log.dirs": folder / "data", **self._properties}
+        self._config.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
+        cluster_id = uuid.uuid4().hex[:21] + "A"  # 16 bytes in base64
+        tool = "kafka.tools.StorageTool"
+        if self._spawn(tool, "format", "-t", cluster_id, "-c", self._config).wait():
+            raise self._failure("could not format its storage")
+
+    def _spawn(self, main_class, *args):
+        with self.log_file.open("ab") as log:
+            return subprocess.Popen(
+                self.java(main_class, *args),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                process_group=self._watchdog.pid,
+            )
+
+    def _await_coordinator(self):
+        """Ask for a group's offsets: the first such request creates or loads the offsets topic."""
+        deadline = time.monotonic() + START_TIMEOUT_SECONDS
+        while self._running() and time.monotonic() < deadline:
+            consumer = Consumer(
+                {
+                    "bootstrap.servers": self.bootstrap_servers,
+                    "group.id": "warm-up",
+                    "log_level": 0,
+                }
+            )
+            try:
+                with suppress(KafkaException):
+                    consumer.committed([TopicPartition("warm-up", 0)], timeout=0.3)
+                    return
+            finally:
+                consumer.close()
+        raise self._failure("did not start")
+
+    def _failure(self, what):
+        return RuntimeError(f"Kafka {what}. Its log ends:\n{self.log_file.read_text()[-3000:]}")
+
+
+def _free_ports():
+    with socket.socket() as first, socket.socket() as second:
+        first.bind(("127.0.0.1", 0))
+        second.bind(("127.0.0.1", 0))
+        return first.getsockname()[1], second.getsockname()[1]
+
+
+def main():
+    try:
+        with suppress(KeyboardInterrupt), KafkaBroker() as broker:
+            print(f"bootstrap.servers={broker.bootstrap_servers}", flush=True)
+            sys.exit(f"Kafka exited with status {broker.wait()}")
+    except KafkaUnavailable as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
