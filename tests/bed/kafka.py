@@ -138,7 +138,7 @@ class KafkaBroker:
         """End the broker and delete its data."""
         self.kill()
         if self._watchdog is not None:
-            self._watchdog.communicate()
+            self._watchdog.communicate(b"\n")
             self._watchdog = None
 
     def _running(self):
