@@ -1,0 +1,8 @@
+"""What runs inside a contender's process. Each program's module has `run(job, work)`.
+
+`job` has `servers`, `topic`, `output`, `consumer` (librdkafka settings) and the `options` of the
+scenario's entry. `work` is a function from `work.py`, to be called with each decoded record.
+"""
+
+# librdkafka's default stops fetching for a second whenever its queue is full.
+FAST_FETCH = {"fetch.queue.backoff.ms": 5}

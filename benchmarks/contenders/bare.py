@@ -1,0 +1,59 @@
+"""Plain loops on confluent-kafka and orjson. They promise nothing: the client commits whatever it
+has handed over, done or not, and the asynchronous loop keeps no order.
+"""
+
+import asyncio
+import inspect
+
+import uvloop
+from confluent_kafka import Consumer, Producer
+from orjson import dumps, loads
+
+from benchmarks.contenders import FAST_FETCH
+
+
+def run(job, work):
+    consumer = Consumer(job.consumer | FAST_FETCH | {"auto.commit.interval.ms": 1000})
+    consumer.subscribe([job.topic])
+    batch = job.options.get("batch", 1000)
+    if inspect.iscoroutinefunction(work):
+        uvloop.run(task_per_record(consumer, work, batch, job.options["concurrency"]))
+    elif job.options.get("to_kafka"):
+        forward(consumer, work, batch, job)
+    elif job.options.get("poll"):
+        poll(consumer, work)
+    else:
+        consume(consumer, work, batch)
+
+
+def consume(consumer, work, batch):
+    while True:
+        for message in consumer.consume(batch, 0.1):
+            work(loads(message.value()))
+
+
+def poll(consumer, work):
+    while True:
+        if (message := consumer.poll(0.1)) is not None:
+            work(loads(message.value()))
+
+
+def forward(consumer, work, batch, job):
+    producer = Producer({"bootstrap.servers": job.servers, "enable.idempotence": True})
+    while True:
+        for message in consumer.consume(batch, 0.1):
+            producer.produce(job.output, dumps(work(loads(message.value()))), message.key())
+        producer.poll(0)
+        while len(producer) > 50_000:
+            producer.poll(0.001)
+
+
+async def task_per_record(consumer, work, batch, concurrency):
+    running = set()
+    while True:
+        messages = consumer.consume(min(batch, concurrency - len(running)), 0)
+        for message in messages:
+            task = asyncio.create_task(work(loads(message.value())))
+            running.add(task)
+            task.add_done_callback(running.discard)
+        await asyncio.sleep(0 if messages else 0.001)

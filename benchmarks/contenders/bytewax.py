@@ -1,0 +1,33 @@
+"""Bytewax: one worker, with recovery off, so it stores no offsets."""
+
+import bytewax.operators as op
+from bytewax.connectors.kafka import KafkaSource
+from bytewax.dataflow import Dataflow
+from bytewax.outputs import DynamicSink, StatelessSinkPartition
+from bytewax.run import cli_main
+from orjson import loads
+
+from benchmarks.contenders import FAST_FETCH
+
+
+class FunctionSink(DynamicSink, StatelessSinkPartition):
+    def __init__(self, work):
+        self.work = work
+
+    def build(self, step_id, worker_index, worker_count):
+        return self
+
+    def write_batch(self, messages):
+        work = self.work
+        for message in messages:
+            work(loads(message.value))
+
+
+def run(job, work):
+    config = FAST_FETCH | {"queued.min.messages": job.options.get("queue", 10000)}
+    source = KafkaSource(
+        [job.servers], [job.topic], add_config=config, batch_size=job.options.get("batch", 1000)
+    )
+    flow = Dataflow("bench")
+    op.output("sink", op.input("source", flow, source), FunctionSink(work))
+    cli_main(flow)

@@ -1,0 +1,28 @@
+"""kpipe: key-ordered, committing, and on its defaults but for the scenario's options."""
+
+import kpipe
+
+
+def run(job, work):
+    options = job.options
+    stream = kpipe.json(job.topic, job.consumer)
+    if "concurrency" in options:
+        stream = stream.with_concurrency(options["concurrency"])
+    if "backpressure" in options:
+        stream = stream.with_backpressure(options["backpressure"])
+    if "retries" in options:
+        stream = stream.with_retry(options["retries"])
+    if options.get("dead_letters"):
+        stream = stream.with_dead_letter_topic(job.output)
+    if options.get("breaker"):
+        stream = stream.with_circuit_breaker(0.5, 100, 30)
+    if "settled_ranges" in options:
+        stream = stream.with_offset_store("kafka", settled_ranges=options["settled_ranges"])
+
+    if options.get("to_kafka"):
+        pipeline = stream.pipe(work).to_kafka(job.output)
+    elif "batch" in options:
+        pipeline = stream.to_batch(work, size=options["batch"])
+    else:
+        pipeline = stream.to_custom(work)
+    pipeline.run()

@@ -1,0 +1,69 @@
+"""The user's functions, the same for every contender. Each counts a record when it is done."""
+
+import asyncio
+import itertools
+import time
+from collections import deque
+
+# A tick is one C call, which is atomic under threads.
+tick = itertools.count().__next__
+_readings = itertools.count()
+delays = deque()
+
+
+def counted():
+    """Records done so far. Reading takes a tick itself, so earlier readings are subtracted."""
+    return tick() - next(_readings)
+
+
+def nothing(order):
+    tick()
+
+
+async def await_10ms(order):
+    await asyncio.sleep(0.01)
+    tick()
+
+
+async def await_100ms(order):
+    await asyncio.sleep(0.1)
+    tick()
+
+
+async def await_one_in_100(order):
+    if order["bucket"] == 0:
+        await asyncio.sleep(0.05)
+    tick()
+
+
+def block_10ms(order):
+    time.sleep(0.01)
+    tick()
+
+
+def block_1ms(order):
+    time.sleep(0.001)
+    tick()
+
+
+def block_1ms_a_batch(orders):
+    time.sleep(0.001)
+    for _ in orders:
+        tick()
+
+
+def fail_one_in_100(order):
+    if order["bucket"] == 0:
+        raise ValueError("this order cannot be billed")
+    tick()
+
+
+def add_tax(order):
+    order["tax"] = order["total"] * 0.2
+    tick()
+    return order
+
+
+def note_delay(order):
+    delays.append(time.time() - order["created"])
+    tick()

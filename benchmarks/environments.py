@@ -1,0 +1,67 @@
+"""A cached virtualenv for each program, outside the checkout and all on the same Python."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kpipe" / "benchmarks"
+PYTHON = "3.12"  # The oldest that pyrallel-consumer runs on.
+
+REQUIREMENTS = {
+    "kpipe": ["--editable", str(ROOT)],
+    "bare": ["confluent-kafka", "orjson", "uvloop"],
+    "quix": ["quixstreams==3.28.1"],
+    "bytewax": ["bytewax[kafka]==0.21.1", "orjson"],
+    "arroyo": ["sentry-arroyo==2.48.0", "orjson"],
+    "faststream": ["faststream[confluent]==0.7.8", "orjson", "uvloop"],
+    "pyrallel": ["pyrallel-consumer==1.0.0", "orjson", "uvloop"],
+}
+CLIENT_PACKAGES = ["confluent-kafka", "orjson", "uvloop"]
+
+
+def uv(*arguments):
+    command = [sys.executable, "-m", "uv", "--quiet", "--system-certs", *arguments]
+    return subprocess.check_output(command, text=True)
+
+
+@cache
+def base_python():
+    # The variable makes a pyenv shim answer even when another version is selected.
+    command = [f"python{PYTHON}", "-c", "import sys; print(sys.executable)"]
+    if shutil.which(command[0]):
+        environment = os.environ | {"PYENV_VERSION": PYTHON}
+        found = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if found.returncode == 0:
+            return found.stdout.strip()
+    sys.exit(f"The benchmarks need python{PYTHON} on PATH. Try `pyenv install {PYTHON}`.")
+
+
+@cache
+def python_for(program):
+    """The program's interpreter. Its environment is rebuilt when what it is made from changes."""
+    folder = CACHE / program
+    python, stamp = folder / "bin" / "python", folder / "made-from.txt"
+    recipe = [base_python(), *REQUIREMENTS[program]]
+    if program == "kpipe":
+        recipe.append((ROOT / "pyproject.toml").read_text())
+    if not stamp.exists() or stamp.read_text() != repr(recipe):
+        print(f"Installing {program} in {folder}", file=sys.stderr)
+        uv("venv", "--clear", "--no-project", "--python", base_python(), folder)
+        uv("pip", "install", "--compile-bytecode", "--python", python, *REQUIREMENTS[program])
+        stamp.write_text(repr(recipe))
+    return python
+
+
+def versions(program):
+    """Python, the program's own package and the client libraries, as installed."""
+    python = python_for(program)
+    wanted = [program, *CLIENT_PACKAGES]
+    wanted += [line.split("==")[0].split("[")[0] for line in REQUIREMENTS[program]]
+    packages = json.loads(uv("pip", "list", "--format", "json", "--python", python))
+    found = [f"{each['name']} {each['version']}" for each in packages if each["name"] in wanted]
+    return ", ".join([subprocess.check_output([python, "-V"], text=True).strip(), *found])

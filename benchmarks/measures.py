@@ -1,0 +1,85 @@
+"""The ways of measuring, the same for every contender. Each returns {figure's name: value}."""
+
+import statistics
+import time
+
+from benchmarks.process import ContenderFailed
+from benchmarks.topics import OUTPUT
+
+WARM_UP_S = 1
+WINDOW_S = 3
+RATE = "records/s"
+P50, P99 = "p50 ms", "p99 ms"
+CPU = "% of a core"
+PEAK, GROWTH = "peak MB", "peak / first half's peak"
+
+
+def watch(process, start, seconds):
+    """The samples of the next seconds, cut short before partitions begin to run dry."""
+    seen = []
+    for sample in process.samples():
+        seen.append(sample)
+        if sample.time - start.time >= seconds:
+            break
+        if process.backlog and sample.count > 0.9 * process.backlog:
+            break
+    return seen
+
+
+def first_record(process):
+    return next(sample for sample in process.samples() if sample.count)
+
+
+def warm_up(process):
+    return watch(process, first_record(process), WARM_UP_S)[-1]
+
+
+def rates(process, topics):
+    """Records a second through the user's function, and into the output topic."""
+    start = warm_up(process)
+    written, since = topics.written(OUTPUT), time.monotonic()
+    end = watch(process, start, WINDOW_S)[-1]
+    arriving = (topics.written(OUTPUT) - written) / (time.monotonic() - since)
+    if end.time - start.time < 1:
+        raise ContenderFailed("it ran out of backlog in under a second")
+    if end.count == start.count:
+        raise ContenderFailed("it stalled after the warm-up")
+    return (end.count - start.count) / (end.time - start.time), arriving
+
+
+def sink_rate(process, topics):
+    return {RATE: rates(process, topics)[0]}
+
+
+def output_rate(process, topics):
+    return {RATE: rates(process, topics)[1]}
+
+
+def sink_and_dead_letter_rate(process, topics):
+    done, dead = rates(process, topics)
+    return {RATE: done + dead, "dead letters/s": dead}
+
+
+def latency(process, topics):
+    with topics.live_feed(per_second=1000):
+        samples = watch(process, warm_up(process), WINDOW_S + 1)
+    delays = [delay * 1000 for sample in samples for delay in sample.delays]
+    percentiles = statistics.quantiles(delays, n=100)
+    return {P99: percentiles[98], P50: percentiles[49]}
+
+
+def idle_cpu(process, topics):
+    with topics.live_feed(per_second=100):  # A record in the sink proves that it has joined.
+        joined = first_record(process)
+    start = watch(process, joined, WARM_UP_S)[-1]
+    end = watch(process, start, WINDOW_S)[-1]
+    return {CPU: 100 * (end.cpu - start.cpu) / (end.time - start.time)}
+
+
+def memory(process, topics):
+    """Reads the whole backlog. Memory is level if the second half adds little to the peak."""
+    next(sample for sample in process.samples() if sample.count >= process.backlog / 2)
+    halfway = process.peak_mb()
+    next(sample for sample in process.samples() if sample.count >= process.backlog)
+    peak = process.peak_mb()
+    return {PEAK: peak, GROWTH: peak / halfway}

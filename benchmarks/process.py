@@ -1,0 +1,76 @@
+"""A contender's process, seen from the harness."""
+
+import json
+import select
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+from benchmarks.environments import CACHE, ROOT, python_for
+from benchmarks.topics import LIVE, OUTPUT, backlog_topic
+
+PATIENCE_S = 30
+
+
+class ContenderFailed(Exception):
+    pass
+
+
+def command(scenario, contender, servers):
+    job = {
+        "program": contender.program,
+        "work": contender.work or scenario.work,
+        "options": contender.options,
+        "servers": servers,
+        "topic": backlog_topic(scenario.backlog) if scenario.backlog else LIVE,
+        "start": "earliest" if scenario.backlog else "latest",
+        "output": OUTPUT,
+    }
+    return [str(python_for(contender.program)), "-m", "benchmarks.contenders", json.dumps(job)]
+
+
+@contextmanager
+def running(scenario, contender, servers):
+    log = CACHE / f"{scenario.name}.{contender.name}.log"
+    arguments = [*command(scenario, contender, servers), "--samples"]
+    with (
+        log.open("w") as errors,
+        # Unbuffered, so that select() sees every line that has not been read.
+        subprocess.Popen(arguments, 0, cwd=ROOT, stdout=subprocess.PIPE, stderr=errors) as child,
+    ):
+        try:
+            yield Process(child, scenario.backlog)
+        except ContenderFailed as error:
+            last_words = "".join(log.read_text().splitlines()[-1:])
+            raise ContenderFailed(f"{error}. See {log}: {last_words}") from None
+        finally:
+            child.kill()
+
+
+class Process:
+    def __init__(self, child, backlog):
+        self._child = child
+        self.backlog = backlog
+
+    def samples(self):
+        """Time, count, CPU seconds and delays, as the process reports them every 50 ms."""
+        count, deadline = 0, time.monotonic() + PATIENCE_S
+        while select.select([self._child.stdout], [], [], PATIENCE_S)[0]:
+            if not (line := self._child.stdout.readline()):
+                raise ContenderFailed(f"it exited with status {self._child.wait()}")
+            sample = SimpleNamespace(**json.loads(line))
+            if sample.count > count:
+                count, deadline = sample.count, sample.time + PATIENCE_S
+            elif sample.time > deadline:
+                break
+            yield sample
+        raise ContenderFailed(f"it finished no record for {PATIENCE_S} s")
+
+    def peak_mb(self):
+        """The most memory that has been resident so far. Linux only."""
+        status = Path(f"/proc/{self._child.pid}/status").read_text()
+        if "VmHWM:" not in status:
+            raise ContenderFailed("it exited")
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6

@@ -1,0 +1,195 @@
+"""What is measured, who takes part, and what kpipe has to reach."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks import measures
+from benchmarks.measures import CPU, GROWTH, P99, PEAK
+
+
+class Contender:
+    """`name` is a module in contenders/, with `-suffix` for a variant. It gets the `options`."""
+
+    def __init__(self, name, work=None, **options):
+        self.name = name
+        self.program = name.partition("-")[0]
+        self.work = work
+        self.options = options
+
+
+@dataclass
+class Target:
+    label: str
+    value: Callable  # Takes median(contender, figure=RATE).
+    at_least: float | None = None
+    at_most: float | None = None
+    goal: float | None = None
+
+
+@dataclass
+class Scenario:
+    name: str
+    title: str
+    work: str  # A function in contenders/work.py.
+    contenders: list[Contender]
+    targets: list[Target]
+    measure: Callable = measures.sink_rate
+    backlog: int | None = 5_000_000  # None reads the live topic.
+
+
+def versus(ours, *theirs, at_least, goal=None):
+    label = theirs[0] if len(theirs) == 1 else f"fastest of {', '.join(theirs)}"
+    return Target(
+        f"{ours} / {label}",
+        lambda median: median(ours) / max(map(median, theirs)),
+        at_least=at_least,
+        goal=goal,
+    )
+
+
+def share_of_ceiling(concurrency, latency, at_least, goal):
+    return Target(
+        f"kpipe / ({concurrency:,} calls / {latency} s)",
+        lambda median: median("kpipe") * latency / concurrency,
+        at_least=at_least,
+        goal=goal,
+    )
+
+
+def limit(figure, at_most):
+    return Target(f"kpipe, {figure}", lambda median: median("kpipe", figure), at_most=at_most)
+
+
+def memory(name, backlog):
+    return Scenario(
+        name,
+        f"Resident memory on a backlog of {backlog:,} records",
+        "nothing",
+        [KPIPE],
+        [limit(PEAK, 250), limit(GROWTH, 1.1)],
+        measures.memory,
+        backlog,
+    )
+
+
+KPIPE = Contender("kpipe")
+KPIPE_WIDE = Contender("kpipe", concurrency=10_000, backpressure=20_000)
+BARE_WIDE = Contender("bare", concurrency=10_000)
+BARE_POLL = Contender("bare", poll=True)
+
+SCENARIOS = [
+    Scenario(
+        "no-work",
+        "No work per record",
+        "nothing",
+        [KPIPE, *map(Contender, ["bare", "quix", "bytewax", "arroyo"])],
+        [
+            versus("kpipe", "quix", "bytewax", "arroyo", at_least=2, goal=3),
+            versus("kpipe", "bare", at_least=0.5, goal=0.7),
+        ],
+    ),
+    Scenario(
+        "await-10ms",
+        "10 ms await, concurrency 10,000",
+        "await_10ms",
+        [KPIPE_WIDE, BARE_WIDE, Contender("faststream", batch=10_000), Contender("pyrallel")],
+        [
+            versus("kpipe", "pyrallel", at_least=10),
+            versus("kpipe", "faststream", at_least=1.3, goal=2),
+        ],
+    ),
+    Scenario(
+        "await-100ms",
+        "100 ms await, concurrency 10,000",
+        "await_100ms",
+        [KPIPE_WIDE, BARE_WIDE, Contender("faststream", batch=10_000)],
+        [share_of_ceiling(10_000, 0.1, at_least=0.6, goal=0.85)],
+    ),
+    Scenario(
+        "await-defaults",
+        "10 ms await, default concurrency (1,000)",
+        "await_10ms",
+        [KPIPE, Contender("bare", concurrency=1000)],
+        [share_of_ceiling(1000, 0.01, at_least=0.6, goal=0.85)],
+    ),
+    Scenario(
+        "blocking",
+        "10 ms blocking, 256 threads",
+        "block_10ms",
+        [KPIPE, Contender("arroyo-threads", threads=256)],
+        [
+            share_of_ceiling(256, 0.01, at_least=0.85, goal=0.95),
+            versus("kpipe", "arroyo-threads", at_least=1),
+        ],
+    ),
+    Scenario(
+        "latency",
+        "From produce to sink at 1,000 records/s",
+        "note_delay",
+        [KPIPE, BARE_POLL],
+        [
+            Target(
+                f"kpipe - bare, {P99}",
+                lambda median: median("kpipe", P99) - median("bare", P99),
+                at_most=5,
+            )
+        ],
+        measures.latency,
+        backlog=None,
+    ),
+    Scenario(
+        "idle",
+        "CPU with nothing to read",
+        "nothing",
+        [KPIPE, BARE_POLL],
+        [limit(CPU, 2)],
+        measures.idle_cpu,
+        backlog=None,
+    ),
+    memory("memory-500k", 500_000),
+    memory("memory-5m", 5_000_000),
+    Scenario(
+        "failure-policy",
+        "Retry, dead-letter topic and breaker on, nothing failing",
+        "nothing",
+        [KPIPE, Contender("kpipe-guarded", retries=3, dead_letters=True, breaker=True)],
+        [versus("kpipe-guarded", "kpipe", at_least=0.9)],
+    ),
+    Scenario(
+        "dead-letters",
+        "1% of records failing into the dead-letter topic",
+        "nothing",
+        [KPIPE, Contender("kpipe-failing", "fail_one_in_100", dead_letters=True)],
+        [versus("kpipe-failing", "kpipe", at_least=0.7)],
+        measures.sink_and_dead_letter_rate,
+    ),
+    Scenario(
+        "settled-ranges",
+        "Saving settled ranges while 1% of records await 50 ms",
+        "await_one_in_100",
+        [KPIPE, Contender("kpipe-no-ranges", settled_ranges=False)],
+        [versus("kpipe", "kpipe-no-ranges", at_least=0.97)],
+    ),
+    Scenario(
+        "batches",
+        "A sink that takes 1 ms a call, batches of 100",
+        "block_1ms_a_batch",
+        [
+            Contender("kpipe-one-at-a-time", "block_1ms", concurrency=1),
+            Contender("kpipe-serial-batches", batch=100, concurrency=1),
+            Contender("kpipe-batches", batch=100),
+        ],
+        [
+            versus("kpipe-serial-batches", "kpipe-one-at-a-time", at_least=84),
+            versus("kpipe-batches", "kpipe-serial-batches", at_least=1),
+        ],
+    ),
+    Scenario(
+        "kafka-to-kafka",
+        "Kafka to Kafka with one step",
+        "add_tax",
+        [Contender(name, to_kafka=True) for name in ("kpipe", "bare", "quix")],
+        [versus("kpipe", "quix", at_least=2)],
+        measures.output_rate,
+    ),
+]
