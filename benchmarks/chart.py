@@ -25,7 +25,8 @@ def draw(figures, path):
         return
     rows = math.ceil(len(panels) / 2)
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(9, 0.4 + 1.7 * rows), layout="constrained")
+        figure = Figure(figsize=(9, 0.4 + 1.8 * rows), layout="constrained")
+        figure.get_layout_engine().set(h_pad=0.1, w_pad=0.1)
         figure.suptitle("Records a second: median, and range of the rounds")
         for place, (title, rates) in enumerate(panels.items(), start=1):
             draw_panel(figure.add_subplot(rows, 2, place), title, rates)

@@ -31,7 +31,7 @@ def orders(start=0):
             "customer": customer,
             "total": chance.randrange(100_000) / 100,
             "currency": "EUR",
-            "status": "confirmed",
+            "status": "awaiting-shipment",
             "items": ["sku-10442", "sku-20871"],
             "bucket": chance.randrange(100),
             "created": time.time(),
@@ -42,7 +42,7 @@ def orders(start=0):
 class Topics:
     def __init__(self, servers):
         self.servers = servers
-        self._admin = AdminClient({"bootstrap.servers": servers})
+        self._admin = AdminClient({"bootstrap.servers": servers, "log_level": 0})
         for topic in (LIVE, OUTPUT):
             self._create(topic, retention_ms=60_000)
 
@@ -92,7 +92,7 @@ class Topics:
             thread.join()
 
     def _producer(self, linger_ms):
-        settings = {"linger.ms": linger_ms, "enable.idempotence": True}
+        settings = {"linger.ms": linger_ms, "enable.idempotence": True, "log_level": 3}
         return Producer({"bootstrap.servers": self.servers} | settings)
 
     def _create(self, topic, retention_ms):

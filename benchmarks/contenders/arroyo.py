@@ -1,4 +1,8 @@
-"""Arroyo: RunTask, or RunTaskInThreads (unordered) when the scenario gives it threads."""
+"""Arroyo: RunTask, or RunTaskInThreads (unordered) when the scenario gives it threads.
+
+It commits every second. 256 to 512 threads are alike, and 1,000 are slower. 10,000 pending futures
+are as fast as 2,000, and faster than 512.
+"""
 
 from arroyo import Topic
 from arroyo.backends.kafka import KafkaConsumer
@@ -21,9 +25,7 @@ def run(job, work):
     class Factory(ProcessingStrategyFactory):
         def create_with_partitions(self, commit, partitions):
             if threads := job.options.get("threads"):
-                return RunTaskInThreads(
-                    task, threads, job.options.get("pending", 10_000), CommitOffsets(commit)
-                )
+                return RunTaskInThreads(task, threads, 10_000, CommitOffsets(commit))
             return RunTask(task, CommitOffsets(commit))
 
     manual = {"enable.auto.commit": False, "enable.auto.offset.store": False}

@@ -11,24 +11,25 @@ from orjson import dumps, loads
 
 from benchmarks.contenders import FAST_FETCH
 
+BATCH = 1000  # 500 and 2,000 are as fast; 100 and 10,000 are about 10% slower.
+
 
 def run(job, work):
     consumer = Consumer(job.consumer | FAST_FETCH | {"auto.commit.interval.ms": 1000})
     consumer.subscribe([job.topic])
-    batch = job.options.get("batch", 1000)
     if inspect.iscoroutinefunction(work):
-        uvloop.run(task_per_record(consumer, work, batch, job.options["concurrency"]))
+        uvloop.run(task_per_record(consumer, work, job.options["concurrency"]))
     elif job.options.get("to_kafka"):
-        forward(consumer, work, batch, job)
+        forward(consumer, work, job)
     elif job.options.get("poll"):
         poll(consumer, work)
     else:
-        consume(consumer, work, batch)
+        consume(consumer, work)
 
 
-def consume(consumer, work, batch):
+def consume(consumer, work):
     while True:
-        for message in consumer.consume(batch, 0.1):
+        for message in consumer.consume(BATCH, 0.1):
             work(loads(message.value()))
 
 
@@ -38,20 +39,20 @@ def poll(consumer, work):
             work(loads(message.value()))
 
 
-def forward(consumer, work, batch, job):
+def forward(consumer, work, job):
     producer = Producer({"bootstrap.servers": job.servers, "enable.idempotence": True})
     while True:
-        for message in consumer.consume(batch, 0.1):
+        for message in consumer.consume(BATCH, 0.1):
             producer.produce(job.output, dumps(work(loads(message.value()))), message.key())
         producer.poll(0)
         while len(producer) > 50_000:
             producer.poll(0.001)
 
 
-async def task_per_record(consumer, work, batch, concurrency):
+async def task_per_record(consumer, work, concurrency):
     running = set()
     while True:
-        messages = consumer.consume(min(batch, concurrency - len(running)), 0)
+        messages = consumer.consume(min(BATCH, concurrency - len(running)), 0)
         for message in messages:
             task = asyncio.create_task(work(loads(message.value())))
             running.add(task)

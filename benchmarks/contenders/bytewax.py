@@ -1,4 +1,9 @@
-"""Bytewax: one worker, with recovery off, so it stores no offsets."""
+"""Bytewax: one worker, with recovery off, so it stores no offsets.
+
+The sink decodes each batch itself, so the dataflow has no step. Batches of 1,000 beat 300 and
+5,000. Bytewax opens a client per partition, and a small prefetch queue for each is over twice as
+fast as librdkafka's 100,000 (2,000 to 10,000 are alike).
+"""
 
 import bytewax.operators as op
 from bytewax.connectors.kafka import KafkaSource
@@ -24,10 +29,8 @@ class FunctionSink(DynamicSink, StatelessSinkPartition):
 
 
 def run(job, work):
-    config = FAST_FETCH | {"queued.min.messages": job.options.get("queue", 10000)}
-    source = KafkaSource(
-        [job.servers], [job.topic], add_config=config, batch_size=job.options.get("batch", 1000)
-    )
+    config = FAST_FETCH | {"queued.min.messages": 4000}
+    source = KafkaSource([job.servers], [job.topic], add_config=config, batch_size=1000)
     flow = Dataflow("bench")
     op.output("sink", op.input("source", flow, source), FunctionSink(work))
     cli_main(flow)
