@@ -1,0 +1,65 @@
+"""What kpipe can tell about a user's function without calling it."""
+
+import functools
+import inspect
+import os
+from typing import Any
+
+from kpipe.errors import ConfigError
+
+
+def _target(fn: Any) -> Any:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return fn if inspect.isroutine(fn) or inspect.isclass(fn) else type(fn).__call__
+
+
+def is_async(fn: object) -> bool:
+    return inspect.iscoroutinefunction(fn) or any(
+        test(_target(fn)) for test in (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    )
+
+
+def trait(fn: object, name: str) -> Any:
+    """An optional attribute of a plugin's object, or `None`."""
+    # A mock or a proxy answers every attribute, and must not seem to have every trait.
+    return getattr(fn, name) if inspect.getattr_static(fn, name, None) is not None else None
+
+
+def name_of(fn: Any) -> str:
+    """What errors, health and dead letters call the function."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    name = trait(fn, "name")
+    if not isinstance(name, str):
+        name = getattr(fn, "__name__", type(fn).__name__)
+    if name == "<lambda>":
+        return f"lambda at {os.path.basename(fn.__code__.co_filename)}:{fn.__code__.co_firstlineno}"
+    return str(name)
+
+
+def check_function(where: str, fn: Any, *, arguments: int = 1, may_yield: bool = False) -> None:
+    """Raises `ConfigError` unless `fn` can be called with that many arguments."""
+    if not callable(fn):
+        raise ConfigError(
+            f"{where} takes a function, not a {type(fn).__name__}. Pass it without calling it."
+        )
+    target = _target(fn)
+    if not may_yield and (
+        inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target)
+    ):
+        raise ConfigError(
+            f"{where}: {name_of(fn)} is a generator, so calling it would do nothing. Use return, "
+            "or flat_map for several outputs."
+        )
+    try:
+        signature = inspect.signature(fn, follow_wrapped=False)
+    except (TypeError, ValueError):  # some built-ins have no signature
+        return
+    try:
+        signature.bind(*[None] * arguments)
+    except TypeError as error:
+        raise ConfigError(
+            f"{where} calls {name_of(fn)} with {arguments} argument{'s' * (arguments != 1)}, "
+            f"which does not fit it: {error}."
+        ) from None
