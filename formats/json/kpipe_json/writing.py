@@ -1,0 +1,83 @@
+"""Writes JSON with orjson, mending the values that it would refuse or turn into null."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+from orjson import Fragment, dumps, loads
+
+from kpipe import Reject
+
+_DEPTH_PER_CALL = 200  # orjson writes 254 levels, though it reads 1,024
+
+
+def encoder(*, allow_nan: bool) -> Callable[[Any], bytes]:
+    def encode(value: Any, /) -> bytes:
+        try:
+            data = dumps(value, _decimal)
+            # orjson writes NaN as null. Reading it back is quicker than walking the value.
+            if not data.rpartition(b"null")[1] or loads(data) == value:
+                return data
+        except (TypeError, ValueError):
+            pass
+        try:
+            return dumps(_mended(value, allow_nan, 1), _decimal)
+        except RecursionError:
+            raise Reject("cannot write JSON: it contains itself, or is nested too deeply") from None
+        except (TypeError, ValueError) as error:
+            raise Reject(f"cannot write JSON: {error}") from None
+
+    return encode
+
+
+def _decimal(value: object) -> Fragment:
+    if isinstance(value, Decimal) and value.is_finite():
+        return Fragment(str(value))
+    raise TypeError
+
+
+def _mended(value: Any, allow_nan: bool, depth: int) -> Any:
+    if value is None or isinstance(value, str | bool):
+        return value
+    if depth % _DEPTH_PER_CALL == 0:
+        return Fragment(dumps(_mended(value, allow_nan, 1), _decimal))
+    if isinstance(value, Enum):
+        return _mended(value.value, allow_nan, depth)
+    if isinstance(value, int):
+        return Fragment(int.__repr__(value))
+    if isinstance(value, float | Decimal):
+        return _number(value, allow_nan)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = _attributes(value)
+    # Loops, because before Python 3.12 a comprehension would halve the depth that can be written.
+    if isinstance(value, dict):
+        members = {}
+        for name, member in value.items():
+            members[name] = _mended(member, allow_nan, depth + 1)
+        return members
+    if isinstance(value, list | tuple):
+        items = []
+        for item in value:
+            items.append(_mended(item, allow_nan, depth + 1))
+        return items
+    return value
+
+
+def _number(number: float | Decimal, allow_nan: bool) -> object:
+    if isinstance(number, Decimal) and number.is_finite():
+        return number
+    if math.isfinite(number):
+        return float(number)
+    if allow_nan:
+        return Fragment(json.dumps(float(number)))
+    raise ValueError(f"{number} is not a JSON number. Replace it, or pass allow_nan=True")
+
+
+def _attributes(instance: Any) -> dict[str, Any]:
+    """What orjson writes of a dataclass."""
+    names = getattr(instance, "__dict__", None) or [f.name for f in dataclasses.fields(instance)]
+    return {name: getattr(instance, name) for name in names if not name.startswith("_")}
