@@ -1,0 +1,18 @@
+"""The sink "console"."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import kpipe
+
+
+def console_sink() -> kpipe.Sink[kpipe.Record[Any]]:
+    """Prints each record as a line of JSON. Its `line(record)` gives the text without printing."""
+    from kpipe_console.sink import ConsoleSink
+
+    return ConsoleSink()
+
+
+@kpipe.hookimpl
+def kpipe_sinks() -> Mapping[str, Callable[..., kpipe.Sink[Any]]]:
+    return {"console": console_sink}

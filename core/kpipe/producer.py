@@ -1,0 +1,286 @@
+"""Writes to Kafka without blocking, and tells each message's fate in kpipe's terms."""
+
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, Self
+
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException
+
+from kpipe.config import guarded, refused
+from kpipe.errors import ConfigError, NotReady, Reject, Unavailable, printable
+from kpipe.protocols import Report
+
+log = logging.getLogger("kpipe")
+
+Done = Callable[[BaseException | None], None]
+
+_BUSY_PAUSE_SECONDS = 0.002
+_IDLE_PAUSE_SECONDS = 0.1
+_CLOSE_SECONDS = 0.5
+_SAMPLE_MS = 1000
+_SAMPLES_UNTIL_SILENT = 4
+
+_BAD_RECORD = {
+    KafkaError.MSG_SIZE_TOO_LARGE: (
+        " Raise the topic's max.message.bytes, or keep the producer's batch.size below it."
+    ),
+    KafkaError.RECORD_LIST_TOO_LARGE: "",
+    KafkaError.INVALID_RECORD: " A compacted topic, for one, needs a key.",
+    KafkaError.INVALID_TIMESTAMP: " See the topic's message.timestamp.* settings.",
+    # The broker refuses a batch whole. Sending the rest again could reorder a key.
+    KafkaError._INVALID_DIFFERENT_RECORD: "",
+}
+
+
+class Producer:
+    """A context manager that may be entered again for a later run. Safe on any thread.
+
+    `config` comes from `kpipe.config.producer_config`. `name` starts each subject that is passed
+    to `report`, while the brokers are down or a topic with waiting messages is missing.
+    """
+
+    def __init__(self, config: Mapping[str, Any], report: Report, name: str) -> None:
+        self._config, self._report, self._name = dict(config), report, name
+        self._expected: set[str] = set()
+        self._client: Any = None
+        self._refusal: str | None = f"{name} is not running: enter it first."
+        self._room_lock = threading.Lock()
+        self._room: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        if self._client is not None:
+            raise ConfigError(f"{self._name} is already running, and serves one run at a time.")
+        self._watch = _Watch(self._report, self._name)
+        self._wake, self._closing = threading.Event(), threading.Event()
+        self._cold = set(self._expected)
+        self._due = self._answered = False
+        try:
+            client = confluent_kafka.Producer(
+                self._watch.sampling(guarded(self._config, self._on_error))
+            )
+        except (KafkaException, TypeError, ValueError) as error:
+            raise refused(error) from None
+        self._client, self._refusal = client, None
+        self._thread = threading.Thread(
+            target=self._run, args=(client, self._closing), name="kpipe-producer", daemon=True
+        )
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Gives up on the messages that still wait: each one's `done` gets `Unavailable`."""
+        self._refusal = f"{self._name} has stopped."
+        self._closing.set()
+        self._wake.set()
+        self._thread.join(_CLOSE_SECONDS)
+        self._client = None
+        self._watch.clear()
+        self._offer_room()
+
+    def expect(self, topic: str) -> None:
+        """Has the topic looked up ahead of its first message, in this run and in later ones."""
+        self._expected.add(topic)
+        if self._client is not None:
+            self._cold.add(topic)
+
+    def send(
+        self,
+        topic: str,
+        value: bytes | None,
+        key: bytes | None,
+        headers: Iterable[tuple[str, bytes | None]] | None,
+        timestamp_ms: int | None,
+        done: Done,
+    ) -> None:
+        """Either raises, or calls `done` once: with `None` when the broker has the message.
+
+        The error is `Reject` for a bad record, and `ConfigError` for any other final refusal. A
+        full queue raises `NotReady`. Hold no lock that a `done` takes: this call may run those
+        of earlier messages.
+        """
+        client = self._client
+        if self._refusal is not None:
+            raise self._refused()
+        try:
+            if self._due:
+                self._due = False
+                self._wake.set()
+                client.poll(0)
+            # By position, which saves a third of the call: no partition, and no second callback.
+            client.produce(
+                topic,
+                value,
+                key,
+                -1,
+                partial(self._delivered, done),
+                None,
+                timestamp_ms or 0,
+                list(headers) if headers else None,
+            )
+        except BufferError:
+            raise NotReady(self._room_future()) from None
+        except KafkaException as error:
+            raise self._explain(error.args[0], topic) from None
+        except (TypeError, ValueError, OverflowError) as error:
+            raise Reject(f"the record cannot be sent to {printable(topic)}: {error}") from None
+
+    def _delivered(self, done: Done, error: KafkaError | None, message: Any) -> None:
+        self._answered = True
+        try:
+            done(None if error is None else self._explain(error, message.topic()))
+        except Exception:
+            log.exception("A delivery callback of %s raised.", self._name)
+
+    def _explain(self, error: KafkaError, topic: str) -> Exception:
+        code, cause = error.code(), printable(error.str()).rstrip(".")
+        if code in _BAD_RECORD:
+            return Reject(f"topic {topic} refused the record: {cause}.{_BAD_RECORD[code]}")
+        if self._refusal is not None:
+            return self._refused()
+        return ConfigError(f"{self._name} cannot write to topic {topic}: {cause}.")
+
+    def _refused(self) -> Exception:
+        # Being cut off by a shutdown is nobody's fault.
+        stopped = self._client is None or self._closing.is_set()
+        return (Unavailable if stopped else ConfigError)(str(self._refusal))
+
+    def _on_error(self, error: KafkaError) -> None:
+        cause = printable(error.str())
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._watch.last_error = cause
+        never_worked = not (self._answered or self._watch.has_connected)
+        if error.fatal() or (never_worked and _is_about_credentials(error)):
+            self._refusal = f"{self._name} cannot write to Kafka: {cause}. Check its config."
+
+    def _room_future(self) -> Future[None]:
+        with self._room_lock:
+            if self._room is None:
+                self._room = Future()
+                self._room.set_running_or_notify_cancel()  # it is shared, so none may cancel it
+            return self._room
+
+    def _offer_room(self) -> None:
+        with self._room_lock:
+            room, self._room = self._room, None
+        if room is not None:
+            room.set_result(None)
+
+    def _run(self, client: Any, closing: threading.Event) -> None:
+        # The client lets go of the GIL between any two reports, so this thread would wait for a
+        # busy sender again and again. It serves only those that no `send` has come for.
+        pause = _BUSY_PAUSE_SECONDS
+        while not closing.is_set():
+            self._due = True
+            if len(client):
+                time.sleep(pause)
+            elif self._cold and self._refusal is None:
+                self._warm_up(client)
+            else:
+                self._wake.wait(_IDLE_PAUSE_SECONDS)
+                self._wake.clear()
+            if self._refusal is not None:
+                client.purge(blocking=False)
+            is_stalled = self._due and not client.poll(0)
+            pause = min(pause * 1.2, _IDLE_PAUSE_SECONDS) if is_stalled else _BUSY_PAUSE_SECONDS
+            if self._answered:
+                self._answered = False
+                self._watch.has_connected = self._watch.has_progressed = True
+            self._offer_room()
+            self._watch.review()
+        while len(client):
+            client.purge(blocking=False)
+            client.poll(0.01)
+        client.close()
+
+    def _warm_up(self, client: Any) -> None:
+        topic = self._cold.pop()
+        try:
+            client.list_topics(topic, _IDLE_PAUSE_SECONDS)
+            self._watch.has_connected = True
+        except KafkaException:
+            if not self._watch.has_connected:
+                self._cold.add(topic)
+                self._closing.wait(_IDLE_PAUSE_SECONDS)
+
+
+def _is_about_credentials(error: KafkaError) -> bool:
+    # The client uses the same codes for a connection that breaks in mid-handshake.
+    if error.code() == KafkaError._SSL:
+        return "certificate" in error.str()
+    return error.code() == KafkaError._AUTHENTICATION and "Local: " not in error.str()
+
+
+class _Watch:
+    """Reports outages, from the client's statistics. Asking the broker would block."""
+
+    def __init__(self, report: Report, name: str) -> None:
+        self._report, self._name = report, name
+        self.last_error = "no answer"
+        self.has_connected = self.has_progressed = False
+        self._sample: str | None = None
+        self._samples_down = self._samples_stalled = 0
+        self._unplaced: set[str] = set()
+        self._reported: set[str] = set()
+
+    def sampling(self, config: dict[str, Any]) -> dict[str, Any]:
+        """`config` with statistics on. The user's own `stats_cb` keeps its pace."""
+        theirs, their_ms = config.get("stats_cb"), int(config.get("statistics.interval.ms", 0))
+        interval_ms = min(their_ms or _SAMPLE_MS, _SAMPLE_MS)
+        elapsed_ms = 0
+
+        def take(sample: str) -> None:
+            nonlocal elapsed_ms
+            self._sample = sample
+            elapsed_ms += interval_ms
+            if theirs and 0 < their_ms <= elapsed_ms:
+                elapsed_ms -= their_ms
+                theirs(sample)
+
+        return config | {"stats_cb": take, "statistics.interval.ms": interval_ms}
+
+    def review(self) -> None:
+        sample, self._sample = self._sample, None
+        if sample is not None:
+            with suppress(json.JSONDecodeError):  # the client does not escape client.id
+                self._show(self._problems(json.loads(sample)))
+
+    def clear(self) -> None:
+        self._show({})
+
+    def _problems(self, sample: dict[str, Any]) -> dict[str, str]:
+        is_up = any(broker["state"] == "UP" for broker in sample["brokers"].values())
+        is_stalled = sample["msg_cnt"] and not self.has_progressed
+        self.has_connected |= is_up
+        self.has_progressed = False
+        self._samples_down = 0 if is_up else self._samples_down + 1
+        self._samples_stalled = self._samples_stalled + 1 if is_stalled else 0
+        # Messages wait in partition -1 until their topic is known.
+        unplaced = {
+            topic
+            for topic, about in sample["topics"].items()
+            if is_up and about["partitions"].get("-1", {}).get("msgq_cnt")
+        }
+        # One sample may catch a reconnection or a look-up. Two in a row show a problem.
+        missing, self._unplaced = unplaced & self._unplaced, unplaced
+        if self._samples_down >= 2:
+            return {self._name: f"no broker can be reached: {self.last_error}"}
+        if self._samples_stalled >= _SAMPLES_UNTIL_SILENT and not unplaced:
+            return {self._name: "the brokers are not acknowledging records"}
+        return {
+            f"{self._name}, topic {topic}": f"topic {topic} does not exist. Records wait for it"
+            for topic in missing
+        }
+
+    def _show(self, problems: dict[str, str]) -> None:
+        before, self._reported = self._reported, set(problems)
+        for subject in before - problems.keys():
+            self._report(subject, None)
+        for subject in problems.keys() - before:
+            self._report(subject, problems[subject])

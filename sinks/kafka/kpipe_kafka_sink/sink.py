@@ -1,0 +1,137 @@
+"""Chooses each record's topic and key, and hands it to the producer."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from inspect import isawaitable
+from typing import Any, Self
+
+from kpipe import TOMBSTONE, ConfigError, Format, Record, Reject, SinkContext, operators
+from kpipe.functions import check_function
+from kpipe.plugins import resolve
+from kpipe.producer import Producer
+from kpipe_kafka_sink.encoding import OWN_KEY, Encoding
+
+_LEGAL_TOPIC = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}")
+
+
+class KafkaSink:
+    name = "to_kafka"
+    deferred = True
+    takes_record = True
+    read_only = True
+
+    def __init__(
+        self,
+        topic: str | Callable[[Any], Any],
+        key: Callable[[Any], Any] | None,
+        format: str | Format[Any] | None,
+        key_format: str | Format[Any] | None,
+        config: Mapping[str, Any] | None,
+        record: bool,
+    ) -> None:
+        if config is not None and not isinstance(config, Mapping):
+            raise ConfigError(f"to_kafka: config is a dict, not a {type(config).__name__}.")
+        if not callable(topic) and (fault := _fault_in_name(topic)):
+            raise ConfigError(f"to_kafka: {fault}")
+        self.topic = topic
+        self._fixed_topic = topic if isinstance(topic, str) else ""
+        self._choose_topic = _chooser("topic", topic) if callable(topic) else None
+        self._choose_key = None if key is None else _chooser("key", key)
+        self._chooses = callable(topic) or key is not None
+        self._passes_record = record
+        self._formats = resolve("formats", format), resolve("formats", key_format)
+        self._config = config
+        self._context: SinkContext | None = None
+        self._check_chosen = lru_cache(maxsize=1024)(self._check_topic)
+        self.nonblocking = not self._chooses
+        self.tombstones = "delete" if not self._chooses else None if record else "refuse"
+
+    def bind(self, context: SinkContext) -> None:
+        if self._context is not None:
+            raise ConfigError("This Kafka sink already ends a pipeline. Make one for each.")
+        self._context = context
+        self._encoding = Encoding(context, *self._formats)
+        self.nonblocking = self.nonblocking and self._encoding.nonblocking
+        config = context.producer_config(self._config)
+        self._producer = Producer(config, context.report, "the Kafka sink")
+        if self._fixed_topic:
+            self._refuse_loop(self._fixed_topic, ConfigError)
+            self._producer.expect(self._fixed_topic)
+
+    def __enter__(self) -> Self:
+        self._producer.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._producer.__exit__()
+
+    def __call__(self, record: Record[Any], /) -> object:
+        if self._chooses:
+            self._send_to(record, *[self._ask(record, *choice) for choice in self._choices()])
+        else:
+            value, key, headers = self._encoding.encode(record)
+            done = partial(_settle, record)
+            self._producer.send(self._fixed_topic, value, key, headers, record.timestamp_ms, done)
+        return None
+
+    def _choices(self) -> tuple[tuple[Callable[[Any], Any] | None, Any], ...]:
+        return (self._choose_topic, self._fixed_topic), (self._choose_key, OWN_KEY)
+
+    def _ask(self, record: Record[Any], choose: Callable[[Any], Any] | None, default: Any) -> Any:
+        if choose is None:
+            return default
+        if self._passes_record:
+            return choose(record)
+        if record.value is TOMBSTONE:
+            raise Reject(
+                "a tombstone has no value for to_kafka's topic or key function. With record=True "
+                "the function is given the record."
+            )
+        return choose(record.value)
+
+    def _send_to(self, record: Record[Any], topic: Any, chosen_key: Any) -> None:
+        (self._check_chosen if isinstance(topic, str) else self._check_topic)(topic)
+        value, key, headers = self._encoding.encode(record, chosen_key)
+        done = partial(_settle, record)
+        self._producer.send(topic, value, key, headers, record.timestamp_ms, done)
+
+    def _check_topic(self, topic: Any) -> None:
+        # A function's choice comes from the record, and data alone must not stop a pipeline.
+        if fault := _fault_in_name(topic):
+            raise Reject(f"to_kafka's topic function: {fault}")
+        self._refuse_loop(topic, Reject)
+
+    def _refuse_loop(self, topic: str, error: type[Exception]) -> None:
+        if self._context is not None and self._context.consumes(topic, self._config):
+            raise error(
+                f"to_kafka would write to {topic}, which this pipeline reads, so its records "
+                "would go round for ever. Write to another topic, or narrow the source."
+            )
+
+
+class AsyncKafkaSink(KafkaSink):
+    async def __call__(self, record: Record[Any], /) -> None:
+        chosen = []
+        for choice in self._choices():
+            answer = self._ask(record, *choice)
+            chosen.append(await answer if isawaitable(answer) else answer)
+        self._send_to(record, *chosen)
+
+
+def _chooser(option: str, fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    check_function(f"to_kafka's {option}", fn)
+    return operators.map(fn)  # it never takes an awaitable for a result
+
+
+def _fault_in_name(topic: object) -> str | None:
+    if isinstance(topic, str) and _LEGAL_TOPIC.fullmatch(topic):
+        return None
+    return f"{topic!r:.300} is not a topic's name: use 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'."
+
+
+def _settle(record: Record[Any], error: BaseException | None) -> None:
+    if error is None:
+        record.complete()
+    else:
+        record.fail(error)
