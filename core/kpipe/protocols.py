@@ -58,6 +58,11 @@ class Sink(Protocol[T_contra]):
 class SinkContext:
     """What a sink may know of the pipeline that it ends."""
 
+    group: str
+    fans_out: bool
+    """A record can have several outputs."""
+    siblings: bool
+    """The sink is one of several, in `to_multi`."""
     format: Format[Any]
     key_format: Format[Any] | None
     value_is: Literal["untouched", "seen", "replaced"]

@@ -74,7 +74,7 @@ class Record(Generic[T_co]):
     """A value with its key, headers and place. `replace` and `with_header` return copies."""
 
     # Everything but the value and key stays in the message until it is asked for.
-    __slots__ = ("_headers", "_key", "_message", "_receipt", "_value")
+    __slots__ = ("_headers", "_key", "_message", "_output_index", "_receipt", "_value")
 
     def __init__(
         self,
@@ -94,6 +94,7 @@ class Record(Generic[T_co]):
         self._headers: Headers | None = Headers.of(headers)
         self._message: Message = PlainMessage(topic, partition, offset, timestamp_ms=millis)
         self._receipt: Receipt | None = None
+        self._output_index = 0
 
     @property
     def value(self) -> T_co:
@@ -142,6 +143,11 @@ class Record(Generic[T_co]):
             return None
 
     @property
+    def output_index(self) -> int:
+        """At the sink, which of its input's outputs this is. It is 0 without `flat_map`."""
+        return self._output_index
+
+    @property
     def raw_key(self) -> bytes | None:
         """The key as it was consumed."""
         return self._message.key()
@@ -160,6 +166,7 @@ class Record(Generic[T_co]):
     ) -> "Record[Any]":
         copy = record_of(self._message, self._value if value is _KEEP else value, self)
         copy._receipt = self._receipt
+        copy._output_index = self._output_index
         if key is not _KEEP:
             copy._key = key
         if headers is not _KEEP:
@@ -212,6 +219,7 @@ def record_of(message: Message, value: U, envelope: Record[Any] | None = None) -
     record._message = message
     record._value = value
     record._receipt = None
+    record._output_index = 0
     if envelope is None:
         record._key = message.key()
         record._headers = None

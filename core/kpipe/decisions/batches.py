@@ -1,0 +1,145 @@
+"""Gathers a batch sink's outputs into batches, so that each lane is in at most one."""
+
+from collections import deque
+from collections.abc import Callable
+from math import inf
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from kpipe.decisions.tasks import HANDED_OVER, RUNNING, WAITING, Batch, BatchLane, Delivery
+from kpipe.offsets import Partition
+
+if TYPE_CHECKING:
+    from kpipe.decisions.partition import RouteState
+
+
+class Batcher:
+    def __init__(self, route: "RouteState", size: int, max_age: float) -> None:
+        self.route = route
+        self.size = size
+        self.max_age = max_age
+        self.sink: Any = None  # the workers' business
+        self.due_at = inf  # when what is free must go, however little it is
+        self.ready: deque[Batch] = deque()  # formed, and waiting only for a worker
+        self.running: set[Batch] = set()
+        self._free: dict[BatchLane, list[Delivery]] = {}  # in no batch
+        self._free_count = 0
+        self._taken: dict[BatchLane, list[Delivery]] = {}  # in a batch, with what came later
+        self._when_written: dict[BatchLane, list[Callable[[], None]]] = {}
+
+    def add(self, delivery: Delivery, now: float) -> bool:
+        """Returns whether this moved the time of the next batch."""
+        job = delivery.job
+        lane = delivery.lane = job.partition.id, job.lane
+        delivery.since = now
+        if lane in self._taken:
+            self._taken[lane].append(delivery)
+            return False
+        if lane in self._free:
+            self._free[lane].append(delivery)
+        else:
+            self._free[lane] = [delivery]
+        self._free_count += 1
+        if self._free_count == 1:
+            self.due_at = now + self.max_age
+        return self._free_count == 1
+
+    def has_batch(self, now: float) -> bool:
+        return self._free_count >= self.size or now >= self.due_at or bool(self.ready)
+
+    def has_any(self) -> bool:
+        return bool(self._free or self.ready)
+
+    def hurry(self) -> None:
+        if self._free:
+            self.due_at = -inf
+
+    def next_batch(self, now: float) -> Batch | None:
+        while self.has_batch(now):
+            batch = self.ready.popleft() if self.ready else self._form()
+            # A revoked partition's records are the next owner's to write.
+            part = [output for output in batch.parts.pop() if output.job.stage == HANDED_OVER]
+            if part:
+                batch.parts.append(part)
+                batch.stage = RUNNING
+                self.running.add(batch)
+                return batch
+            self.proceed(batch)
+        return None
+
+    def _form(self) -> Batch:
+        part: list[Delivery] = []
+        lanes = set()
+        for lane, outputs in self._free.items():
+            room = self.size - len(part)
+            if room == 0:
+                break
+            lanes.add(lane)
+            part += outputs[:room]
+            self._taken[lane] = outputs[room:]
+            self._free_count -= len(outputs)
+        for lane in lanes:
+            del self._free[lane]
+        if self._free_count < self.size:
+            oldest = min((outputs[0].since for outputs in self._free.values()), default=inf)
+            self.due_at = oldest + self.max_age
+            if not self._when_written.keys().isdisjoint(self._free):
+                self.hurry()
+        part.sort(key=attrgetter("since"))
+        return Batch(self, [part], lanes)
+
+    def proceed(self, batch: Batch) -> None:
+        """Queues the batch's next call, or ends it and frees its lanes."""
+        batch.stage = WAITING
+        if batch.parts:
+            self.ready.append(batch)
+            return
+        for lane in batch.lanes:
+            if later := self._taken.pop(lane):
+                self._free[lane] = later
+                self._free_count += len(later)
+                urgent = lane in self._when_written
+                self.due_at = -inf if urgent else min(self.due_at, later[0].since + self.max_age)
+            elif self._when_written:
+                for callback in self._when_written.pop(lane, ()):
+                    callback()
+
+    def split_off(self, batch: Batch, resend: list[Delivery], lanes: set[BatchLane]) -> Batch:
+        """Moves `lanes` to a new batch, which starts with `resend`, so that the others go on."""
+        moved = [[output for output in part if output.lane in lanes] for part in batch.parts]
+        kept = [[output for output in part if output.lane not in lanes] for part in batch.parts]
+        batch.parts = [part for part in kept if part]
+        batch.lanes -= lanes
+        child = Batch(self, [part for part in (*moved, resend) if part], lanes)
+        child.resent, child.fruitless_splits = True, batch.fruitless_splits
+        return child
+
+    def when_written(self, lane: BatchLane, callback: Callable[[], None]) -> None:
+        """Calls back once the lane has nothing buffered or running, and hurries that."""
+        if lane not in self._free and lane not in self._taken:
+            callback()
+            return
+        self._when_written.setdefault(lane, []).append(callback)
+        if lane in self._free:
+            self.hurry()
+
+    def buffers(self, partition: Partition) -> bool:
+        return any(owner == partition for owner, _ in self._free)
+
+    def is_writing(self, partition: Partition, *, may_start: bool) -> bool:
+        """Whether outputs of the partition are being written, or will be without a retry's wait."""
+        batches = (*self.running, *self.ready) if may_start else self.running
+        in_batch = any(owner == partition for batch in batches for owner, _ in batch.lanes)
+        return in_batch or (may_start and self.buffers(partition))
+
+    def forget(self, partition: Partition) -> None:
+        """Drops what the partition has buffered. Lanes in a batch stay taken until it ends."""
+        for lane in [lane for lane in self._free if lane[0] == partition]:
+            self._free_count -= len(self._free.pop(lane))
+        for lane, later in self._taken.items():
+            if lane[0] == partition:
+                later.clear()
+        for lane in [lane for lane in self._when_written if lane[0] == partition]:
+            del self._when_written[lane]
+        if not self._free:
+            self.due_at = inf

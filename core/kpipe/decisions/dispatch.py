@@ -1,0 +1,176 @@
+"""Chooses what a free worker runs next."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from math import inf
+
+from kpipe.breaker import CircuitBreaker
+from kpipe.decisions.partition import PartitionState, RouteState
+from kpipe.decisions.rate import RateLimit
+from kpipe.decisions.tasks import RUNNING, Batch, Chore, Job, Task
+from kpipe.offsets import Partition
+
+
+class Dispatcher:
+    """Chores come first, then batches, then jobs, for which the partitions take turns.
+
+    The circuit breaker, the rate limit, a `retry_after` and the limit on lanes are gates: each can
+    keep calls from starting.
+    """
+
+    def __init__(
+        self,
+        routes: Sequence[RouteState],
+        breaker: CircuitBreaker | None = None,
+        rate: RateLimit | None = None,
+        max_lanes: int | None = None,
+    ) -> None:
+        self.routes = routes
+        self.partitions: dict[Partition, PartitionState] = {}
+        self.breaker = breaker
+        self.batchers = [batcher for route in routes for batcher in route.batchers]
+        self.rotation: deque[PartitionState] = deque()  # may have a job that can run
+        self.unserved: deque[PartitionState] = deque()  # have nothing running, so they come first
+        self.tripped = False  # the breaker is not closed
+        self.parked: deque[Callable[[], None]] = deque()  # retries that wait for the breaker
+        self.probes: set[Job | Batch] = set()
+        self.wants_probe = False  # every lane at hand has had its turn at probing
+        self.alert = False  # a timer or new work needs the engine's attention
+        self._rate = rate
+        self._max_lanes = max_lanes
+        self._chores: deque[Chore] = deque()
+        self._set_aside: list[PartitionState] = []  # have work behind a gate
+        timed = any(route.policy.timeout for route in routes)
+        self._always_careful = bool(timed or self.batchers or rate or max_lanes)
+        self.careful = self._always_careful  # there may be more to consider than the rotation
+
+    def offer(self, partition: PartitionState) -> None:
+        """The partition may have a job that can run."""
+        if not partition.listed and not partition.draining:
+            partition.listed = True
+            self.rotation.append(partition)
+            if not partition.running:
+                self.unserved.append(partition)
+
+    def add_chore(self, chore: Chore) -> None:
+        chore.partition.chores += 1
+        self._chores.append(chore)
+        self.careful = self.alert = True
+
+    def take(self, now: float) -> Task | None:
+        if not self.careful:
+            return self._take_job(now)
+        if self._chores:
+            self._chores[0].stage = RUNNING
+            return self._chores.popleft()
+        held = any(now < route.held_until for route in self.routes)
+        self.careful = self._always_careful or self.tripped or held or bool(self._set_aside)
+        return self._take_probe(now) if self.tripped else self._take_call(now)
+
+    def _take_job(self, now: float, gated: bool = False) -> Job | None:
+        unserved, rotation = self.unserved, self.rotation
+        while unserved or rotation:
+            first = bool(unserved)
+            partition = unserved.popleft() if first else rotation[0]
+            if partition.draining:
+                job = None
+            elif gated:
+                job = self._pass_gates(partition, now)
+            else:
+                job = partition.next_job(now)
+            if job is not None:
+                if not first:
+                    rotation.rotate(-1)
+                partition.running += 1
+                job.stage = RUNNING
+                return job
+            if not first:
+                rotation.popleft().listed = False
+                if gated and (partition.ready or partition.ledger.queue) and not partition.draining:
+                    self._set_aside.append(partition)
+        return None
+
+    def _pass_gates(self, partition: PartitionState, now: float) -> Job | None:
+        if now < partition.route.held_until:
+            return None
+        return partition.next_job(now, self._has_room_for_lane())
+
+    def _has_room_for_lane(self) -> bool:
+        if self._max_lanes is None:
+            return True
+        return sum(len(other.lanes.held) for other in self.partitions.values()) < self._max_lanes
+
+    def _take_call(self, now: float) -> Job | Batch | None:
+        if self._rate is not None and now < self._rate.next_at:
+            self.alert = True
+            return None
+        self.reconsider(now)
+        task: Job | Batch | None = None
+        for batcher in self.batchers:
+            if now >= batcher.route.held_until and (task := batcher.next_batch(now)):
+                route = batcher.route
+                self.alert = True  # the next batch has another time
+                break
+        else:
+            if (task := self._take_job(now, gated=True)) is None:
+                return None
+            route = task.partition.route
+        # A batch's records have paid already, unless it is sent again.
+        if self._rate is not None and (isinstance(task, Job) or task.resent):
+            self._rate.spend(now)
+        if route.policy.timeout is not None:
+            self.alert = self.alert or not route.deadlines
+            route.deadlines[task] = now + route.policy.timeout
+        return task
+
+    def _take_probe(self, now: float) -> Job | Batch | None:
+        """Untried work probes first, then the lanes that have failed, in turn. So one bad record
+        cannot hold the breaker open."""
+        if self.breaker is None or not self._has_candidate() or not self.breaker.begin_probe(now):
+            return None
+        for batcher in self.batchers:
+            batcher.hurry()
+        task = self._take_call(now)
+        self.wants_probe = task is None
+        while task is None and self.parked:
+            self.parked.popleft()()
+            task = self._take_call(now)
+        if task is None:
+            self.breaker.end_probe(None, now)
+            return None
+        if isinstance(task, Job):
+            task.open_outputs()  # so that its end gets a closer look
+        self.probes.add(task)
+        return task
+
+    def _has_candidate(self) -> bool:
+        return bool(self.rotation or self.parked or any(b.has_any() for b in self.batchers))
+
+    def reconsider(self, now: float) -> None:
+        """Lists again the partitions whose gate has opened."""
+        if self._set_aside and self._has_room_for_lane():
+            waiting, self._set_aside = self._set_aside, []
+            for partition in dict.fromkeys(waiting):
+                if now < partition.route.held_until:
+                    self._set_aside.append(partition)
+                else:
+                    self.offer(partition)
+        elif self._set_aside:
+            self._set_aside = list(dict.fromkeys(self._set_aside))
+            for partition in self._set_aside:
+                if partition.ready and now >= partition.route.held_until:
+                    self.offer(partition)
+
+    def has_work(self, now: float) -> bool:
+        """Whether a free worker might find something. It only reads, so it needs no lock."""
+        return bool(self._chores) or self.next_start(now) <= now
+
+    def next_start(self, now: float) -> float:
+        """When a call could next start, going by the work at hand."""
+        start = -inf if self.rotation else inf
+        for batcher in self.batchers:
+            due = -inf if batcher.has_batch(now) else batcher.due_at
+            start = min(start, max(due, batcher.route.held_until))
+        if self.tripped and self.breaker is not None and self._has_candidate():
+            start = self.breaker.next_probe_at
+        return start if self._rate is None else max(start, self._rate.next_at)

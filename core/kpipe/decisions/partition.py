@@ -1,0 +1,69 @@
+"""One partition, for as long as one assignment of it lasts."""
+
+from collections import deque
+from typing import Any, Literal
+
+from kpipe.decisions.batches import Batcher
+from kpipe.decisions.lanes import Lanes
+from kpipe.decisions.ledger import Ledger
+from kpipe.decisions.policy import Policy
+from kpipe.decisions.tasks import OVER, Batch, Job
+from kpipe.offsets import Partition
+
+Mode = Literal["key_ordered", "sequential", "parallel"]
+
+
+class RouteState:
+    """What the partitions that share a chain of steps have in common."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.batchers: list[Batcher] = []
+        self.held_until = 0.0  # by a retry_after
+        self.deadlines: dict[Job | Batch, float] = {}  # of timed attempts, soonest first
+        self.watched = policy.timeout is not None or policy.observes_success
+        self.chain: Any = None  # the workers' business
+
+
+class PartitionState:
+    def __init__(self, id: Partition, route: RouteState, ledger: Ledger, mode: Mode) -> None:
+        self.id = id
+        self.route = route
+        self.ledger = ledger
+        self.lanes = Lanes()
+        self.ready: deque[Job] = deque()  # each holds its lane, and waits only for a worker
+        self.running = 0
+        self.chores = 0
+        self.listed = False  # in the dispatcher's rotation
+        self.draining = False  # nothing more may start
+        self.ordered = mode != "parallel"
+        self._by_key = mode == "key_ordered"
+
+    def next_job(self, now: float, may_open_lane: bool = True) -> Job | None:
+        """The oldest job that may run. Records are only sorted into lanes as they are reached, so
+        with quick functions hardly any lane ever exists."""
+        if self.ready:
+            return self.ready.popleft()
+        ledger, held = self.ledger, self.lanes.held
+        while ledger.queue and may_open_lane:
+            message = ledger.queue.popleft()
+            offset = message.offset()
+            lane = message.key() if self._by_key else None if self.ordered else offset
+            job = ledger.open[offset] = Job(self, message, offset, lane, now)
+            if lane not in held:
+                held[lane] = None
+                return job
+            self.lanes.enqueue(job)
+        return None
+
+    def replace(self, job: Job) -> Job:
+        """Ends `job`, and returns the next attempt at its record."""
+        job.stage = OVER
+        successor = Job(self, job.message, job.offset, job.lane, job.since)
+        successor.history = job.history
+        self.ledger.open[job.offset] = successor
+        return successor
+
+    def unsettled_bytes(self) -> int:
+        opened = sum(len(job.message) for job in self.ledger.open.values())
+        return opened + sum(map(len, self.ledger.queue))

@@ -1,0 +1,137 @@
+"""The one door to the decisions: partitions come and go, records arrive, time passes."""
+
+from collections.abc import Collection, Sequence
+from random import Random
+
+from kpipe.decisions.batch_outcome import BatchOutcome
+from kpipe.decisions.dispatch import Dispatcher
+from kpipe.decisions.effects import Cancel, Counts, Effect
+from kpipe.decisions.failure import Judge
+from kpipe.decisions.ledger import Ledger
+from kpipe.decisions.partition import Mode, PartitionState, RouteState
+from kpipe.decisions.settlement import Settlement
+from kpipe.decisions.tasks import CLOSING, HANDED_OVER, OVER, RUNNING, Batch, Chore, Failure, Job
+from kpipe.message import Message
+from kpipe.offsets import Partition
+
+
+class Scheduler:
+    """A worker calls `take`, runs the task, and reports it to the `finish_*` for its kind. After any
+    call, `dispatcher.alert` may ask for a `tick`, and `effects` may hold things to do."""
+
+    def __init__(self, dispatcher: Dispatcher, mode: Mode, random: Random) -> None:
+        self.dispatcher = dispatcher
+        self.partitions = dispatcher.partitions
+        self.counts = Counts()
+        self.effects: list[Effect] = []
+        self.judge = Judge(dispatcher, self.counts, self.effects, random)
+        self._mode = mode
+        self._settlement = Settlement(dispatcher, self.judge, self.counts, self.effects)
+        self._batches = BatchOutcome(dispatcher, self.judge, self._settlement)
+        self.take = dispatcher.take
+        self.finish_job = self._settlement.finish
+        self.finish_batch = self._batches.finish
+        self.answer = self._settlement.answer
+        self.dead_letter_answered = self._settlement.dead_letter_answered
+
+    def finish_chore(self, chore: Chore, dropped: bool) -> None:
+        chore.stage = OVER
+        chore.partition.chores -= 1
+        if chore.then is not None:
+            chore.then(dropped)
+        self.dispatcher.alert = self.dispatcher.alert or bool(self.effects)
+
+    def assign(self, id: Partition, route: RouteState, ledger: Ledger) -> PartitionState:
+        partition = self.partitions[id] = PartitionState(id, route, ledger, self._mode)
+        for straggler in self._settlement.stragglers:
+            if straggler.partition.id == id:
+                straggler.partition = partition
+                partition.lanes.hold(straggler.lane)
+        return partition
+
+    def admit(self, partition: PartitionState, messages: Sequence[Message], now: float) -> None:
+        if admitted := partition.ledger.admit(messages, now):
+            self.counts.received += len(admitted)
+            self.counts.unsettled_bytes += sum(map(len, admitted))
+            self.dispatcher.offer(partition)
+
+    def flush_for(self, partitions: Collection[Partition]) -> None:
+        """No more is coming from these partitions for now, so their batches need not fill up."""
+        for batcher in self.dispatcher.batchers:
+            if any(map(batcher.buffers, partitions)):
+                batcher.hurry()
+                self.dispatcher.alert = True
+
+    def drain(self, partitions: Collection[PartitionState], now: float) -> bool:
+        """Starts nothing more of theirs, and flushes. Call it until it says that all is quiet."""
+        for partition in partitions:
+            partition.draining = True
+        self.flush_for([partition.id for partition in partitions])
+        return not any(self._is_active(partition, now) for partition in partitions)
+
+    def _is_active(self, partition: PartitionState, now: float) -> bool:
+        route = partition.route
+        may_start = not self.dispatcher.tripped and now >= route.held_until
+        return (
+            bool(partition.running or partition.chores)
+            or any(map(_awaits_answer, partition.ledger.open.values()))
+            or any(b.is_writing(partition.id, may_start=may_start) for b in route.batchers)
+        )
+
+    def remove(self, partition: PartitionState, now: float) -> None:
+        """Gives up whatever is unsettled. The ledger stays as it is, for a last save."""
+        del self.partitions[partition.id]
+        partition.draining = True
+        self.counts.released += len(partition.ledger)
+        self.counts.unsettled_bytes -= partition.unsettled_bytes()
+        for job in partition.ledger.open.values():
+            partition.route.deadlines.pop(job, None)
+            self.judge.end_probe(job, None, now)
+            if job.stage == RUNNING:
+                self._cut_off(job)
+            job.stage = OVER
+        for batcher in partition.route.batchers:
+            batcher.forget(partition.id)
+        self.dispatcher.alert = True
+
+    def _cut_off(self, job: Job) -> None:
+        job.partition.running -= 1
+        if job.partition.ordered:
+            job.partition.lanes.hold(job.lane)
+            self._settlement.stragglers.add(job)
+        self.effects.append(Cancel(job))
+
+    def tick(self, now: float) -> float:
+        """Does what is due. Returns when to come back, unless an alert comes first."""
+        dispatcher = self.dispatcher
+        times = []
+        for route in dispatcher.routes:
+            while route.deadlines:
+                task, deadline = next(iter(route.deadlines.items()))
+                if deadline > now:
+                    times.append(deadline)
+                    break
+                del route.deadlines[task]
+                self._time_out(task, route, now)
+            times.append(route.held_until)
+        next_retry = self.judge.tick(now)
+        dispatcher.reconsider(now)
+        dispatcher.alert = False
+        times.append(dispatcher.next_start(now))
+        return min([next_retry, *(time for time in times if time > now)])
+
+    def _time_out(self, task: Job | Batch, route: RouteState, now: float) -> None:
+        error = TimeoutError(f"the attempt took longer than {route.policy.timeout:g} s")
+        if isinstance(task, Batch):
+            self.effects.append(Cancel(task))
+            self._batches.time_out(task, error, now)
+            return
+        if task.stage == RUNNING:
+            self._cut_off(task)
+        self._settlement.fail(task, (Failure(error, task.step),), now)
+
+
+def _awaits_answer(job: Job) -> bool:
+    if job.stage == HANDED_OVER and job.outputs is not None:
+        return any(out.batcher is None and not out.answered for out in job.outputs.pending)
+    return job.stage == CLOSING

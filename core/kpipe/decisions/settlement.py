@@ -1,0 +1,245 @@
+"""Takes a record from the end of an attempt to its settlement, its retry or the pipeline's stop."""
+
+from collections.abc import Hashable
+from functools import partial
+
+from kpipe.decisions.dispatch import Dispatcher
+from kpipe.decisions.effects import Counts, Effect, SendDeadLetter, Stop, Warn
+from kpipe.decisions.failure import Judge, is_fatal
+from kpipe.decisions.partition import PartitionState
+from kpipe.decisions.tasks import (
+    CLOSING,
+    HANDED_OVER,
+    OVER,
+    RUNNING,
+    Chore,
+    Delivery,
+    Failure,
+    FlushFirst,
+    History,
+    Job,
+    Outputs,
+)
+from kpipe.errors import Reject, describe
+from kpipe.record import undecoded
+from kpipe.results import Failed, Filtered, Passed
+
+
+class Settlement:
+    def __init__(
+        self, dispatcher: Dispatcher, judge: Judge, counts: Counts, effects: list[Effect]
+    ) -> None:
+        self.stragglers: set[Job] = set()  # given up, still running, and holding their lanes
+        self._dispatcher = dispatcher
+        self._judge = judge
+        self._counts = counts
+        self._effects = effects
+
+    def finish(self, job: Job, passed: bool, now: float) -> None:
+        """The attempt's calls have returned. `passed`: an output reached the terminal."""
+        partition = job.partition
+        if job.stage != RUNNING:
+            if job in self.stragglers:
+                self.stragglers.remove(job)
+                self.release(partition, job.lane)
+            return
+        partition.running -= 1
+        if not partition.running:
+            self._dispatcher.unserved.append(partition)
+        if job.outputs is None and not partition.route.watched:
+            self._succeed(job, passed)
+        else:
+            outputs = job.open_outputs()
+            outputs.passed = passed
+            self._hand_over(job, outputs, now)
+
+    def _hand_over(self, job: Job, outputs: Outputs, now: float) -> None:
+        route = job.partition.route
+        job.stage = HANDED_OVER
+        if route.deadlines and not route.policy.timeout_covers_answer:
+            del route.deadlines[job]
+        if outputs.failures and any(failure.sink is None for failure in outputs.failures):
+            # A step failed, so the next attempt makes all the outputs again.
+            outputs.pending = [output for output in outputs.pending if output.batcher is None]
+        for output in outputs.pending:
+            if output.batcher is not None:
+                if output.batcher.add(output, now):
+                    self._dispatcher.alert = True
+                if self._dispatcher.probes and not outputs.failures:
+                    self._judge.end_probe(job, None, now)
+        if not self._conclude_if_answered(job, outputs, now) and not outputs.failures:
+            outputs.lane_advanced = True
+            self.release(job.partition, job.lane)
+
+    def answer(self, delivery: Delivery, failure: Failure | None, now: float) -> None:
+        """A sink's word on an output that it was handed. Only the first counts."""
+        job, outputs = delivery.job, delivery.job.outputs
+        if delivery.answered or outputs is None:
+            return
+        delivery.answered = True
+        if failure is not None:
+            outputs.failures += (failure,)
+        if job.stage == HANDED_OVER:
+            self._conclude_if_answered(job, outputs, now)
+
+    def _conclude_if_answered(self, job: Job, outputs: Outputs, now: float) -> bool:
+        pending = outputs.pending
+        while pending and pending[-1].answered:
+            pending.pop()
+        if pending:
+            return False
+        policy = job.partition.route.policy
+        if policy.timeout_covers_answer:
+            job.partition.route.deadlines.pop(job, None)
+        if outputs.failures and policy.best_effort:
+            self._forgive_sinks(job, outputs)
+        if outputs.failures:
+            self.fail(job, outputs.failures, now)
+            return True
+        if self._dispatcher.probes:
+            self._judge.end_probe(job, outputs.passed or None, now)
+        if outputs.record is None:
+            self._succeed(job, outputs.passed)
+        else:
+            result = Passed(outputs.record) if outputs.passed else Filtered(outputs.record)
+            calls = [(fn, outputs.record) for fn in policy.on_filtered if not outputs.passed]
+            told = [*calls, *((fn, result) for fn in policy.on_result)]
+            job.stage = CLOSING
+            self._dispatcher.add_chore(Chore(job.partition, told, partial(self._observed, job)))
+        return True
+
+    def _forgive_sinks(self, job: Job, outputs: Outputs) -> None:
+        forgiven = [f for f in outputs.failures if f.sink is not None and not is_fatal(f.error)]
+        outputs.failures = tuple(f for f in outputs.failures if f not in forgiven)
+        for failure in forgiven:
+            self._judge.notice(job, failure.error)
+            failed = Failed(undecoded(job.message), failure.error, failure.step, 1)
+            self._effects.append(Warn(None, f"{failed}. Going on, as best_effort says."))
+            self._dispatcher.alert = True
+
+    def _observed(self, job: Job, _dropped: bool) -> None:
+        if job.stage == CLOSING:
+            self._succeed(job, job.open_outputs().passed)
+
+    def _succeed(self, job: Job, passed: bool) -> None:
+        if passed:
+            self._counts.processed += 1
+        else:
+            self._counts.filtered += 1
+        self._settle(job)
+
+    def _settle(self, job: Job) -> None:
+        partition = job.partition
+        job.stage = OVER
+        del partition.ledger.open[job.offset]
+        self._counts.unsettled_bytes -= len(job.message)
+        if partition.route.policy.hands_over and partition.ordered:
+            partition.ledger.note_settled(job)
+        if job.outputs is None or not job.outputs.lane_advanced:
+            self.release(partition, job.lane)
+
+    def release(self, partition: PartitionState, lane: Hashable) -> None:
+        if (follower := partition.lanes.release(lane)) is not None:
+            partition.ready.append(follower)
+            self._dispatcher.offer(partition)
+
+    def fail(self, job: Job, failures: tuple[Failure, ...], now: float) -> None:
+        """Ends the attempt as failed. The record's lane is held until it runs again or settles."""
+        partition, policy = job.partition, job.partition.route.policy
+        failure = min(failures, key=partial(_urgency, job))
+        blameless = isinstance(failure.error, Reject | FlushFirst)
+        self._judge.end_probe(job, None if blameless else False, now)
+        if job.outputs is not None and job.outputs.lane_advanced:
+            partition.lanes.hold(job.lane)
+        job = partition.replace(job)
+        history = job.history = job.history or History()
+        self._dispatcher.alert = True
+        if isinstance(failure.error, FlushFirst):
+            self._run_after_batches(job)
+            return
+        if all(other.sink is not None for other in failures):
+            failing = {other.sink for other in failures}
+            history.delivered = frozenset(n for n in range(policy.sinks) if n not in failing)
+        if failure.spent_attempts:
+            history.attempts += failure.spent_attempts
+            history.error, history.step = failure.error, failure.step
+        elif (delay := self._judge.judge(job, failure, history, now)) is not None:
+            partition.lanes.enqueue(job)
+            self._judge.wait(delay, partial(self.release, partition, job.lane), now)
+            return
+        error = history.error or failure.error
+        self._fail_for_good(
+            job, Failed(undecoded(job.message), error, failure.step, history.attempts)
+        )
+
+    def _run_after_batches(self, job: Job) -> None:
+        partition = job.partition
+        release = partial(self.release, partition, job.lane)
+        partition.lanes.enqueue(job)
+        for batcher in partition.route.batchers:
+            partition.lanes.hold(job.lane)
+            batcher.when_written((partition.id, job.lane), release)
+        release()
+
+    def _fail_for_good(self, job: Job, failed: Failed) -> None:
+        policy = job.partition.route.policy
+        if is_fatal(failed.error):
+            self._stop(job, failed)
+        elif policy.dead_letters:
+            job.stage = CLOSING
+            self._effects.append(SendDeadLetter(job, failed))
+        else:
+            self._tell_handler(job, failed)
+
+    def dead_letter_answered(self, job: Job, failed: Failed, error: BaseException | None) -> None:
+        if job.stage != CLOSING:
+            return
+        if error is None:
+            self._effects.append(Warn("dead letters", f"{failed}. It is dead-lettered."))
+            self._tell_handler(job, failed)
+        else:
+            self._stop(job, failed, f"Its dead letter could not be written: {describe(error)}")
+
+    def _tell_handler(self, job: Job, failed: Failed) -> None:
+        policy = job.partition.route.policy
+        job.stage = CLOSING
+        handlers = () if policy.error_handler is None else (policy.error_handler,)
+        if calls := [(fn, failed) for fn in (*policy.on_result, *handlers)]:
+            then = partial(self._let_go_or_stop, job, failed)
+            self._dispatcher.add_chore(Chore(job.partition, calls, then))
+        else:
+            self._let_go_or_stop(job, failed, False)
+
+    def _let_go_or_stop(self, job: Job, failed: Failed, dropped: bool) -> None:
+        policy = job.partition.route.policy
+        if job.stage != CLOSING:
+            return
+        if policy.dead_letters:
+            self._counts.dead_lettered += 1
+        elif dropped and policy.error_handler is not None:
+            self._counts.skipped += 1
+        elif policy.skip_failed:
+            self._counts.skipped += 1
+            self._effects.append(Warn(None, f"{failed}. It is skipped."))
+        else:
+            handled = "The error handler did not return kpipe.DROP." if policy.error_handler else ""
+            self._stop(job, failed, handled)
+            return
+        self._settle(job)
+
+    def _stop(self, job: Job, failed: Failed, detail: str = "") -> None:
+        """The record stays unsettled and keeps its lane, and nothing more starts."""
+        job.stage = OVER
+        for partition in self._dispatcher.partitions.values():
+            partition.draining = True
+        self._effects.append(Stop(failed, detail))
+        self._dispatcher.alert = True
+
+
+def _urgency(job: Job, failure: Failure) -> int:
+    """Of several sinks' failures, the one that decides: no sink that can still succeed is given up."""
+    if is_fatal(failure.error):
+        return 0
+    if failure.spent_attempts or isinstance(failure.error, Reject):
+        return 3
+    return 1 if job.partition.route.policy.is_outage(failure.error) else 2

@@ -1,0 +1,147 @@
+"""The three things that a worker runs: a job, a batch or a chore."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
+
+from kpipe.message import Message
+from kpipe.offsets import Partition
+from kpipe.record import Record
+
+if TYPE_CHECKING:
+    from kpipe.decisions.batches import Batcher
+    from kpipe.decisions.partition import PartitionState
+
+# Stages. They are plain numbers because reading an Enum's member takes several times as long.
+WAITING: Final = 0  # for its lane, a worker or its retry
+RUNNING: Final = 1
+HANDED_OVER: Final = 2  # a sink has it and has not answered
+CLOSING: Final = 3  # its dead letter or its observers are under way
+OVER: Final = 4  # settled, replaced by a retry or cut off: whatever it reports is ignored
+
+BatchLane = tuple[Partition, Hashable]
+
+
+@dataclass(slots=True)
+class History:
+    """What earlier attempts at a record came to."""
+
+    attempts: int = 0  # those that count against the retries
+    outages: int = 0
+    error: BaseException | None = None
+    step: str | None = None
+    delivered: frozenset[int] = frozenset()  # the sinks of to_multi that have it
+
+
+class Failure(NamedTuple):
+    error: BaseException
+    step: str
+    sink: int | None = None  # its place in to_multi
+    spent_attempts: int = 0  # set by a batch, which does its own retries
+
+
+class Delivery:
+    """One output in the hands of a sink that answers later."""
+
+    __slots__ = ("answered", "batcher", "history", "item", "job", "lane", "since", "sink", "step")
+
+    # Set once it is in a batcher.
+    lane: BatchLane
+    since: float
+
+    def __init__(
+        self,
+        job: "Job",
+        step: str,
+        sink: int | None,
+        batcher: "Batcher | None" = None,
+        item: Any = None,
+    ) -> None:
+        self.job = job
+        self.step = step
+        self.sink = sink
+        self.batcher = batcher
+        self.item = item
+        self.answered = False
+        self.history: History | None = None
+
+
+class Outputs:
+    """What an attempt leaves open or has to tell. Most attempts have none of it."""
+
+    __slots__ = ("count", "failures", "lane_advanced", "passed", "pending", "record")
+
+    def __init__(self) -> None:
+        self.count = 0  # of outputs that reached the terminal
+        self.pending: list[Delivery] = []
+        self.failures: tuple[Failure, ...] = ()
+        self.passed = False
+        self.lane_advanced = False
+        self.record: Record[Any] | None = None  # for observers
+
+
+class Job:
+    """One attempt at one record. A retry is a new job, so a late result cannot pass for its own."""
+
+    __slots__ = (
+        *("history", "lane", "message", "offset", "outputs"),
+        *("partition", "since", "stage", "step", "worker"),
+    )
+
+    worker: Any  # the driver's, while it runs
+
+    def __init__(
+        self,
+        partition: "PartitionState",
+        message: Message,
+        offset: int,
+        lane: Hashable,
+        since: float,
+    ) -> None:
+        self.partition = partition
+        self.message = message
+        self.offset = offset
+        self.lane = lane
+        self.since = since
+        self.stage = WAITING
+        self.step = ""
+        self.history: History | None = None
+        self.outputs: Outputs | None = None
+
+    def open_outputs(self) -> Outputs:
+        if self.outputs is None:
+            self.outputs = Outputs()
+        return self.outputs
+
+
+class Batch:
+    """Outputs of a set of lanes, on their way to a batch sink. It holds the lanes until it ends."""
+
+    worker: Any
+
+    def __init__(self, batcher: "Batcher", parts: list[list[Delivery]], lanes: set[BatchLane]):
+        self.batcher = batcher
+        self.parts = parts  # one call each; the last is next
+        self.lanes = lanes
+        self.stage = WAITING
+        self.resent = False
+        self.fruitless_splits = 0
+        self.after_return: Callable[[float], None] | None = None  # set when its call times out
+
+
+@dataclass(eq=False, slots=True)
+class Chore:
+    """Calls of observers, each with its argument. `then` hears whether the last returned `DROP`."""
+
+    partition: "PartitionState"
+    calls: Sequence[tuple[Callable[[Any], Any], Any]]
+    then: Callable[[bool], None] | None = None
+    stage: int = WAITING
+    worker: Any = None
+
+
+Task = Job | Batch | Chore
+
+
+class FlushFirst(Exception):
+    """Ends an attempt that may only run once its lane's buffered outputs are written."""
