@@ -1,0 +1,18 @@
+"""The offset store "disk"."""
+
+from collections.abc import Callable, Mapping
+from os import PathLike
+
+import kpipe
+
+
+def disk_store(path: str | PathLike[str]) -> kpipe.OffsetStore:
+    """Keeps positions in the SQLite file at `path`. One running pipeline at a time has a group."""
+    from kpipe_disk_offsets.store import DiskStore
+
+    return DiskStore(path)
+
+
+@kpipe.hookimpl
+def kpipe_offset_stores() -> Mapping[str, Callable[..., kpipe.OffsetStore]]:
+    return {"disk": disk_store}

@@ -1,0 +1,23 @@
+"""The offset stores "memory" and "mapping"."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import kpipe
+
+
+def mapping_store(mapping: Any) -> kpipe.OffsetStore:
+    """Keeps positions in any dict-like object that takes text keys and text values."""
+    from kpipe_memory_offsets.store import MappingStore
+
+    return MappingStore(mapping)
+
+
+def memory_store() -> kpipe.OffsetStore:
+    """Keeps positions for as long as the pipeline object lives."""
+    return mapping_store({})
+
+
+@kpipe.hookimpl
+def kpipe_offset_stores() -> Mapping[str, Callable[..., kpipe.OffsetStore]]:
+    return {"memory": memory_store, "mapping": mapping_store}
