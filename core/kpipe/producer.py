@@ -1,12 +1,10 @@
 """Writes to Kafka without blocking, and tells each message's fate in kpipe's terms."""
 
-import json
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
@@ -15,6 +13,8 @@ from confluent_kafka import KafkaError, KafkaException
 
 from kpipe.config import guarded, refused
 from kpipe.errors import ConfigError, NotReady, Reject, Unavailable, printable
+from kpipe.message import Header
+from kpipe.producer_watch import ProducerWatch
 from kpipe.protocols import Report
 
 log = logging.getLogger("kpipe")
@@ -24,8 +24,10 @@ Done = Callable[[BaseException | None], None]
 _BUSY_PAUSE_SECONDS = 0.002
 _IDLE_PAUSE_SECONDS = 0.1
 _CLOSE_SECONDS = 0.5
-_SAMPLE_MS = 1000
-_SAMPLES_UNTIL_SILENT = 4
+
+# The client accepts more, but then overflows 32 bits of microseconds and does not wait at all.
+_TOPIC_WAIT = "topic.metadata.propagation.max.ms"
+_LONGEST_TOPIC_WAIT_MS = 2**31 // 1000
 
 _BAD_RECORD = {
     KafkaError.MSG_SIZE_TOO_LARGE: (
@@ -48,6 +50,8 @@ class Producer:
 
     def __init__(self, config: Mapping[str, Any], report: Report, name: str) -> None:
         self._config, self._report, self._name = dict(config), report, name
+        if int(self._config.get(_TOPIC_WAIT, 0)) > _LONGEST_TOPIC_WAIT_MS:
+            self._config[_TOPIC_WAIT] = _LONGEST_TOPIC_WAIT_MS
         self._expected: set[str] = set()
         self._client: Any = None
         self._refusal: str | None = f"{name} is not running: enter it first."
@@ -57,7 +61,7 @@ class Producer:
     def __enter__(self) -> Self:
         if self._client is not None:
             raise ConfigError(f"{self._name} is already running, and serves one run at a time.")
-        self._watch = _Watch(self._report, self._name)
+        self._watch = ProducerWatch(self._report, self._name)
         self._wake, self._closing = threading.Event(), threading.Event()
         self._cold = set(self._expected)
         self._due = self._answered = False
@@ -95,7 +99,7 @@ class Producer:
         topic: str,
         value: bytes | None,
         key: bytes | None,
-        headers: Iterable[tuple[str, bytes | None]] | None,
+        headers: Iterable[Header] | None,
         timestamp_ms: int | None,
         done: Done,
     ) -> None:
@@ -122,7 +126,7 @@ class Producer:
                 partial(self._delivered, done),
                 None,
                 timestamp_ms or 0,
-                list(headers) if headers else None,
+                _sendable(headers) if headers else None,
             )
         except BufferError:
             raise NotReady(self._room_future()) from None
@@ -210,77 +214,15 @@ class Producer:
                 self._closing.wait(_IDLE_PAUSE_SECONDS)
 
 
+def _sendable(headers: Iterable[Header]) -> list[Header]:
+    pairs = list(headers)
+    for name, _ in pairs:
+        name.encode()  # a lone surrogate must raise here, because it would crash the client
+    return pairs
+
+
 def _is_about_credentials(error: KafkaError) -> bool:
     # The client uses the same codes for a connection that breaks in mid-handshake.
     if error.code() == KafkaError._SSL:
         return "certificate" in error.str()
     return error.code() == KafkaError._AUTHENTICATION and "Local: " not in error.str()
-
-
-class _Watch:
-    """Reports outages, from the client's statistics. Asking the broker would block."""
-
-    def __init__(self, report: Report, name: str) -> None:
-        self._report, self._name = report, name
-        self.last_error = "no answer"
-        self.has_connected = self.has_progressed = False
-        self._sample: str | None = None
-        self._samples_down = self._samples_stalled = 0
-        self._unplaced: set[str] = set()
-        self._reported: set[str] = set()
-
-    def sampling(self, config: dict[str, Any]) -> dict[str, Any]:
-        """`config` with statistics on. The user's own `stats_cb` keeps its pace."""
-        theirs, their_ms = config.get("stats_cb"), int(config.get("statistics.interval.ms", 0))
-        interval_ms = min(their_ms or _SAMPLE_MS, _SAMPLE_MS)
-        elapsed_ms = 0
-
-        def take(sample: str) -> None:
-            nonlocal elapsed_ms
-            self._sample = sample
-            elapsed_ms += interval_ms
-            if theirs and 0 < their_ms <= elapsed_ms:
-                elapsed_ms -= their_ms
-                theirs(sample)
-
-        return config | {"stats_cb": take, "statistics.interval.ms": interval_ms}
-
-    def review(self) -> None:
-        sample, self._sample = self._sample, None
-        if sample is not None:
-            with suppress(json.JSONDecodeError):  # the client does not escape client.id
-                self._show(self._problems(json.loads(sample)))
-
-    def clear(self) -> None:
-        self._show({})
-
-    def _problems(self, sample: dict[str, Any]) -> dict[str, str]:
-        is_up = any(broker["state"] == "UP" for broker in sample["brokers"].values())
-        is_stalled = sample["msg_cnt"] and not self.has_progressed
-        self.has_connected |= is_up
-        self.has_progressed = False
-        self._samples_down = 0 if is_up else self._samples_down + 1
-        self._samples_stalled = self._samples_stalled + 1 if is_stalled else 0
-        # Messages wait in partition -1 until their topic is known.
-        unplaced = {
-            topic
-            for topic, about in sample["topics"].items()
-            if is_up and about["partitions"].get("-1", {}).get("msgq_cnt")
-        }
-        # One sample may catch a reconnection or a look-up. Two in a row show a problem.
-        missing, self._unplaced = unplaced & self._unplaced, unplaced
-        if self._samples_down >= 2:
-            return {self._name: f"no broker can be reached: {self.last_error}"}
-        if self._samples_stalled >= _SAMPLES_UNTIL_SILENT and not unplaced:
-            return {self._name: "the brokers are not acknowledging records"}
-        return {
-            f"{self._name}, topic {topic}": f"topic {topic} does not exist. Records wait for it"
-            for topic in missing
-        }
-
-    def _show(self, problems: dict[str, str]) -> None:
-        before, self._reported = self._reported, set(problems)
-        for subject in before - problems.keys():
-            self._report(subject, None)
-        for subject in problems.keys() - before:
-            self._report(subject, problems[subject])
