@@ -33,10 +33,10 @@ class BytesFormat:
         return data
 
     def encode(self, value: object, /) -> bytes:
-        if isinstance(value, bytes | bytearray | memoryview):
-            return bytes(value)
         if isinstance(value, str):
             return _utf8(value)
+        if isinstance(value, (bytes, bytearray, memoryview)):
+            return bytes(value)
         raise _needs_format(value, "bytes or text")
 
 

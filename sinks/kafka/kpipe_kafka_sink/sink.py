@@ -36,10 +36,9 @@ class KafkaSink:
             raise ConfigError(f"to_kafka: {fault}")
         self.topic = topic
         self._fixed_topic = topic if isinstance(topic, str) else ""
-        self._choose_topic = _chooser("topic", topic) if callable(topic) else None
-        self._choose_key = None if key is None else _chooser("key", key)
+        self._topic_of = _chooser("topic", topic, record) if callable(topic) else lambda _: topic
+        self._key_of = _chooser("key", key, record) if key is not None else lambda _: OWN_KEY
         self._chooses = callable(topic) or key is not None
-        self._passes_record = record
         self._formats = resolve("formats", format), resolve("formats", key_format)
         self._config = config
         self._context: SinkContext | None = None
@@ -68,27 +67,12 @@ class KafkaSink:
 
     def __call__(self, record: Record[Any], /) -> object:
         if self._chooses:
-            self._send_to(record, *[self._ask(record, *choice) for choice in self._choices()])
+            self._send_to(record, self._topic_of(record), self._key_of(record))
         else:
             value, key, headers = self._encoding.encode(record)
             done = partial(_settle, record)
             self._producer.send(self._fixed_topic, value, key, headers, record.timestamp_ms, done)
         return None
-
-    def _choices(self) -> tuple[tuple[Callable[[Any], Any] | None, Any], ...]:
-        return (self._choose_topic, self._fixed_topic), (self._choose_key, OWN_KEY)
-
-    def _ask(self, record: Record[Any], choose: Callable[[Any], Any] | None, default: Any) -> Any:
-        if choose is None:
-            return default
-        if self._passes_record:
-            return choose(record)
-        if record.value is TOMBSTONE:
-            raise Reject(
-                "a tombstone has no value for to_kafka's topic or key function. With record=True "
-                "the function is given the record."
-            )
-        return choose(record.value)
 
     def _send_to(self, record: Record[Any], topic: Any, chosen_key: Any) -> None:
         (self._check_chosen if isinstance(topic, str) else self._check_topic)(topic)
@@ -113,15 +97,27 @@ class KafkaSink:
 class AsyncKafkaSink(KafkaSink):
     async def __call__(self, record: Record[Any], /) -> None:
         chosen = []
-        for choice in self._choices():
-            answer = self._ask(record, *choice)
+        for choose in (self._topic_of, self._key_of):
+            answer = choose(record)
             chosen.append(await answer if isawaitable(answer) else answer)
         self._send_to(record, *chosen)
 
 
-def _chooser(option: str, fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _chooser(
+    option: str, fn: Callable[[Any], Any], takes_record: bool
+) -> Callable[[Record[Any]], Any]:
     check_function(f"to_kafka's {option}", fn)
-    return operators.map(fn)  # it never takes an awaitable for a result
+    choose = operators.map(fn)  # it never takes an awaitable for a result
+
+    def choose_by_value(record: Record[Any]) -> Any:
+        if (value := record.value) is TOMBSTONE:
+            raise Reject(
+                f"a tombstone has no value for to_kafka's {option} function. With record=True "
+                "the function is given the record."
+            )
+        return choose(value)
+
+    return choose if takes_record else choose_by_value
 
 
 def _fault_in_name(topic: object) -> str | None:
