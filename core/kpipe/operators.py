@@ -16,7 +16,6 @@ from kpipe.record import DROP, TOMBSTONE, Marker
 
 T = TypeVar("T")
 U = TypeVar("U")
-V = TypeVar("V")
 
 Step = Callable[[Any], Any]
 

@@ -20,7 +20,7 @@ class ProducerWatch:
         self._sample: str | None = None
         self._samples_down = self._samples_stalled = 0
         self._unplaced: set[str] = set()
-        self._reported: set[str] = set()
+        self._reported: dict[str, str] = {}
 
     def sampling(self, config: dict[str, Any]) -> dict[str, Any]:
         """`config` with statistics on. The user's own `stats_cb` keeps its pace."""
@@ -72,8 +72,14 @@ class ProducerWatch:
         }
 
     def _show(self, problems: dict[str, str]) -> None:
-        before, self._reported = self._reported, set(problems)
-        for subject in before - problems.keys():
+        before, self._reported = self._reported, problems
+        for subject in before.keys() - problems.keys():
             self._report(subject, None)
-        for subject in problems.keys() - before:
-            self._report(subject, problems[subject])
+        for subject, problem in problems.items():
+            if _cause(problem) != _cause(before.get(subject, "")):
+                self._report(subject, problem)
+
+
+def _cause(problem: str) -> str:
+    """Without the broker's name and the timing, which differ from one attempt to the next."""
+    return problem.partition(" (after ")[0].rpartition(": ")[2]

@@ -1,14 +1,22 @@
 import logging
+import socket
 import threading
 from concurrent.futures import Future
+from contextlib import closing
 
 import pytest
+from confluent_kafka import admin
 
 import kpipe
 from kpipe.config import producer_config
 from kpipe.embedded import EmbeddedBroker
 from kpipe.producer import Producer
+from tests.bed.cluster import Cluster
+from tests.bed.jars import KafkaUnavailable
+from tests.bed.kafka import KafkaBroker
 from tests.bed.waiting import wait_until
+
+SCRAM = "SCRAM-SHA-256"
 
 
 class Problems(dict):
@@ -138,15 +146,57 @@ def test_a_silent_broker_is_reported_and_does_not_hold_up_the_exit():
     assert not problems
 
 
-def test_credentials_that_never_worked_fail_fast(kafka):
-    # This listener speaks no SASL, so it refuses every login.
-    login = {"sasl.mechanism": "PLAIN", "sasl.username": "app", "sasl.password": "hunter2"}
-    login["security.protocol"] = "SASL_PLAINTEXT"
-    with producer_for(kafka.bootstrap_servers, **login) as producer:
+@pytest.fixture
+def login_broker():
+    """Apache Kafka with a second listener that asks for a password again every half second."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        broker = KafkaBroker(sasl_enabled_mechanisms=SCRAM, connections_max_reauth_ms=500)
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    properties = broker._properties
+    properties["listeners"] += f",LOGIN://{address}"
+    properties["listener.security.protocol.map"] += ",LOGIN:SASL_PLAINTEXT"
+    properties["listener.name.login.scram-sha-256.sasl.jaas.config"] = (
+        "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+    )
+    with closing(broker):
         try:
-            error = send(producer, "orders").result(30)
-        except kpipe.ConfigError as known_at_once:
-            error = known_at_once
+            broker.start()
+        except KafkaUnavailable as error:
+            pytest.skip(str(error))
+        yield Cluster(broker.bootstrap_servers), address
+
+
+def test_credentials_that_never_worked_fail_fast_and_later_ones_are_an_outage(login_broker):
+    cluster, address = login_broker
+    topic, problems = cluster.topic(), Problems()
+    login = {"sasl.mechanism": SCRAM, "sasl.username": "app", "sasl.password": "hunter2"}
+    login |= {"security.protocol": "SASL_PLAINTEXT", "reconnect.backoff.max.ms": 200}
+    producer = producer_for(address, problems, **login)
+
+    def set_password(password):
+        kind = admin.ScramCredentialInfo(admin.ScramMechanism.SCRAM_SHA_256, 4096)
+        change = admin.UserScramCredentialUpsertion("app", kind, password)
+        cluster.admin.alter_user_scram_credentials([change])["app"].result(30)
+
+    def error_of_a_new_run():
+        with producer:
+            try:
+                return send(producer, topic).result(30)
+            except kpipe.ConfigError as known_at_once:
+                return known_at_once
+
+    error = error_of_a_new_run()
     assert isinstance(error, kpipe.ConfigError)
-    assert "SASL" in str(error)
+    assert "authentication error" in str(error)
     assert "hunter2" not in str(error)
+
+    set_password(b"hunter2")
+    wait_until(lambda: error_of_a_new_run() is None)
+    with producer:
+        assert send(producer, topic).result(30) is None
+        set_password(b"rotated")
+        wait_until(lambda: "authentication error" in str(problems))
+        fate = send(producer, topic)
+        set_password(b"hunter2")
+        assert fate.result(30) is None
+        wait_until(lambda: not problems)
