@@ -30,3 +30,15 @@ services:
       test: /opt/kafka/bin/kafka-topics.sh --bootstrap-server 127.0.0.1:9092 --list
       interval: 10s
       retries: 12
+
+  # For development only: postgresql://postgres:kpipe@127.0.0.1:5432/postgres
+  postgres:
+    image: postgres:17
+    ports:
+      - "127.0.0.1:5432:5432"
+    environment:
+      POSTGRES_PASSWORD: kpipe
+    healthcheck:
+      test: pg_isready --host 127.0.0.1
+      interval: 2s
+      retries: 30
