@@ -1,7 +1,8 @@
 """Ready-made steps for `pipe`.
 
 An operator is `async def` if any function given to it is, and its plain functions then run on the
-event loop. Field operators change a dict in place, and return it.
+event loop. The annotations give the type that `pipe` passes on, which is the awaited one. Field
+operators change a dict in place, and return it.
 """
 
 import copy
@@ -23,28 +24,28 @@ Step = Callable[[Any], Any]
 _PLAIN = frozenset({dict, list, tuple, str, bytes, int, float, bool, type(None), Marker})
 
 
-def filter(test: Callable[[T], object]) -> Callable[[T], Any]:
+def filter(test: Callable[[Any], object]) -> Callable[[T], T | Marker]:
     """Keeps the values that pass `test`."""
     return _around("filter", test, lambda value, passed: value if passed else DROP)
 
 
-def drop(test: Callable[[T], object]) -> Callable[[T], Any]:
+def drop(test: Callable[[Any], object]) -> Callable[[T], T | Marker]:
     """Drops the values that pass `test`."""
     return _around("drop", test, lambda value, passed: DROP if passed else value)
 
 
-def peek(fn: Callable[[T], object]) -> Callable[[T], Any]:
+def peek(fn: Callable[[Any], object]) -> Callable[[T], T]:
     """Calls `fn`, and passes the value on."""
     return _around("peek", fn, lambda value, _: value)
 
 
-def map(fn: Callable[[T], U]) -> Callable[[T], U]:
+def map(fn: Callable[[Any], U]) -> Callable[[Any], U]:
     """Replaces the value with what `fn` returns."""
     return _around("map", fn, _result)
 
 
 @overload
-def compose(first: Callable[[T], Any], last: Callable[[Any], U], /) -> Callable[[T], U]: ...
+def compose(first: Step, last: Callable[[Any], U], /) -> Callable[[Any], U]: ...
 @overload
 def compose(*steps: Step) -> Step: ...
 def compose(*steps: Step) -> Step:
@@ -69,7 +70,7 @@ def _continue_with(rest: Step | None, name: str) -> Callable[[Any, Any], Any]:
     return finish
 
 
-def safe(fn: Callable[[T], Any], *, fallback: Marker | Callable[[Exception], Any]) -> Step:
+def safe(fn: Step, *, fallback: Marker | Callable[[Exception], Any]) -> Step:
     """If `fn` raises, drops the value (`kpipe.DROP`) or passes on `fallback(error)`.
 
     An outage or a fault in the pipeline is not the record's, and is raised as it is.
@@ -122,7 +123,7 @@ def remove_fields(*fields: str) -> Callable[[T], T]:
     return _named(step, name, nonblocking=True)
 
 
-def add_field(field: str, value: object) -> Callable[[T], Any]:
+def add_field(field: str, value: object) -> Callable[[T], T | Marker]:
     """Sets `field` to `value`, or to what it returns if it is a function of the whole value."""
     name = _call_text("add_field", field)
     store = _storing(name, field)
@@ -135,7 +136,7 @@ def add_field(field: str, value: object) -> Callable[[T], Any]:
     return _named(lambda target: store(target, copy.deepcopy(value)), name, nonblocking=True)
 
 
-def transform_field(field: str, fn: Step) -> Callable[[T], Any]:
+def transform_field(field: str, fn: Step) -> Callable[[T], T | Marker]:
     """Replaces `field`, if the value has it, with `fn(field's value)`."""
     name = _call_text("transform_field", field)
     check_function(name, fn)
