@@ -198,6 +198,14 @@ def refused(error: Exception) -> ConfigError:
     return ConfigError(f"The Kafka client refuses its config: {reason}")
 
 
+def is_about_credentials(error: Any) -> bool:
+    """Whether a `KafkaError` says that a password, token or certificate was not accepted."""
+    # The client uses the same codes for a connection that breaks in mid-handshake.
+    if error.name() == "_SSL":
+        return "certificate" in error.str()
+    return error.name() == "_AUTHENTICATION" and "Local: " not in error.str()
+
+
 def guarded(config: Mapping[str, Any], on_error: Callable[[Any], None]) -> dict[str, Any]:
     """Makes the callbacks and logger in `config` unable to raise, and adds `on_error`.
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
 
-from kpipe.config import guarded, refused
+from kpipe.config import guarded, is_about_credentials, refused
 from kpipe.errors import ConfigError, NotReady, Reject, Unavailable, printable
 from kpipe.message import Header
 from kpipe.producer_watch import ProducerWatch
@@ -160,7 +160,7 @@ class Producer:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._watch.last_error = cause
         never_worked = not (self._answered or self._watch.has_connected)
-        if error.fatal() or (never_worked and _is_about_credentials(error)):
+        if error.fatal() or (never_worked and is_about_credentials(error)):
             self._refusal = f"{self._name} cannot write to Kafka: {cause}. Check its config."
 
     def _room_future(self) -> Future[None]:
@@ -219,10 +219,3 @@ def _sendable(headers: Iterable[Header]) -> list[Header]:
     for name, _ in pairs:
         name.encode()  # a lone surrogate must raise here, because it would crash the client
     return pairs
-
-
-def _is_about_credentials(error: KafkaError) -> bool:
-    # The client uses the same codes for a connection that breaks in mid-handshake.
-    if error.code() == KafkaError._SSL:
-        return "certificate" in error.str()
-    return error.code() == KafkaError._AUTHENTICATION and "Local: " not in error.str()

@@ -39,7 +39,7 @@ class Sink(Protocol[T_contra]):
 
     - `name`: what errors and dead letters call it.
     - `takes_record = True`: it is given a `Record` instead of the value.
-    - `takes_batch = True`: it is given a list, so it is for `to_batch` only.
+    - `takes_batch`: `True` if it is for `to_batch` only, `False` if it cannot take a list.
     - `deferred = True`: it is given a `Record`, and returning only hands that over. The sink calls
       `record.complete()` or `record.fail(error)` later, from any thread.
     - `nonblocking = True`: it never waits, so it may run on an event loop.

@@ -27,8 +27,8 @@ class BatchOutcome:
         batch.batcher.running.remove(batch)
         self._dispatcher.alert = True
         if batch.after_return is not None:
-            batch.after_return, proceed = None, batch.after_return
-            proceed(now)
+            batch.after_return(now)
+            batch.after_return = None
             return
         batch.batcher.route.deadlines.pop(batch, None)
         batch.resent = True
@@ -37,8 +37,8 @@ class BatchOutcome:
             if self._may_halve(batch, failed):
                 self._halve(batch, failed, now)
                 return
-            failed = dict.fromkeys(range(len(batch.parts[-1])), failed)
-        elif len(failed) < len(batch.parts[-1]):
+            failed = dict.fromkeys(range(len(batch.sending)), failed)
+        elif len(failed) < len(batch.sending):
             batch.fruitless_splits = 0
             self._judge.end_probe(batch, True, now)
         else:
@@ -50,11 +50,11 @@ class BatchOutcome:
         """Fails the attempt now. Nothing else of its lanes is sent until the call returns."""
         batch.stage = OVER
         self._judge.end_probe(batch, False, now)
-        failed = dict.fromkeys(range(len(batch.parts[-1])), error)
+        failed = dict.fromkeys(range(len(batch.sending)), error)
         batch.after_return = partial(self._proceed, batch, *self._answer(batch, failed, now))
 
     def _may_halve(self, batch: Batch, error: BaseException) -> bool:
-        if len(batch.parts[-1]) == 1 or is_fatal(error):
+        if len(batch.sending) == 1 or is_fatal(error):
             return False
         if isinstance(error, Reject):
             return True
@@ -74,7 +74,7 @@ class BatchOutcome:
     def _answer(
         self, batch: Batch, failed: Mapping[int, BaseException], now: float
     ) -> tuple[list[Delivery], set[BatchLane], float | None]:
-        """Returns what to send again, the lanes that wait for it, and how long (`None`: for good)."""
+        """Returns what to resend, the lanes that wait for it, and how long (`None`: for good)."""
         policy, answer = batch.batcher.route.policy, self._settlement.answer
         resend: list[Delivery] = []
         lanes: set[BatchLane] = set()

@@ -61,7 +61,7 @@ class Batcher:
             part = [output for output in batch.parts.pop() if output.job.stage == HANDED_OVER]
             if part:
                 batch.parts.append(part)
-                batch.stage = RUNNING
+                batch.sending, batch.stage = part, RUNNING
                 self.running.add(batch)
                 return batch
             self.proceed(batch)

@@ -21,7 +21,7 @@ class RouteState:
         self.batchers: list[Batcher] = []
         self.held_until = 0.0  # by a retry_after
         self.deadlines: dict[Job | Batch, float] = {}  # of timed attempts, soonest first
-        self.watched = policy.timeout is not None or policy.observes_success
+        self.timed = policy.timeout is not None
         self.chain: Any = None  # the workers' business
 
 

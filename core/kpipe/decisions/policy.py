@@ -60,10 +60,6 @@ class Policy:
     on_result: tuple[Observer, ...] = ()
 
     @property
-    def observes_success(self) -> bool:
-        return bool(self.on_filtered or self.on_result)
-
-    @property
     def may_let_go(self) -> bool:
         """Whether a record that fails for good can settle."""
         return self.dead_letters or self.skip_failed or self.error_handler is not None

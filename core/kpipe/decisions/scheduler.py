@@ -16,8 +16,8 @@ from kpipe.offsets import Partition
 
 
 class Scheduler:
-    """A worker calls `take`, runs the task, and reports it to the `finish_*` for its kind. After any
-    call, `dispatcher.alert` may ask for a `tick`, and `effects` may hold things to do."""
+    """A worker calls `take`, runs the task, and reports it to the `finish_*` for its kind. After
+    any call, `dispatcher.alert` may ask for a `tick`, and `effects` may hold things to do."""
 
     def __init__(self, dispatcher: Dispatcher, mode: Mode, random: Random) -> None:
         self.dispatcher = dispatcher

@@ -46,7 +46,7 @@ class Settlement:
         partition.running -= 1
         if not partition.running:
             self._dispatcher.unserved.append(partition)
-        if job.outputs is None and not partition.route.watched:
+        if job.outputs is None and not partition.route.timed:
             self._succeed(job, passed)
         else:
             outputs = job.open_outputs()
@@ -155,6 +155,7 @@ class Settlement:
         history = job.history = job.history or History()
         self._dispatcher.alert = True
         if isinstance(failure.error, FlushFirst):
+            history.flushed = True
             self._run_after_batches(job)
             return
         if all(other.sink is not None for other in failures):
@@ -237,7 +238,7 @@ class Settlement:
 
 
 def _urgency(job: Job, failure: Failure) -> int:
-    """Of several sinks' failures, the one that decides: no sink that can still succeed is given up."""
+    """Ranks several sinks' failures, so that no sink that can still succeed is given up."""
     if is_fatal(failure.error):
         return 0
     if failure.spent_attempts or isinstance(failure.error, Reject):

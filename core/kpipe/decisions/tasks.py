@@ -31,6 +31,7 @@ class History:
     error: BaseException | None = None
     step: str | None = None
     delivered: frozenset[int] = frozenset()  # the sinks of to_multi that have it
+    flushed: bool = False  # what its lane had in batches is written
 
 
 class Failure(NamedTuple):
@@ -72,7 +73,7 @@ class Outputs:
     __slots__ = ("count", "failures", "lane_advanced", "passed", "pending", "record")
 
     def __init__(self) -> None:
-        self.count = 0  # of outputs that reached the terminal
+        self.count = 0  # numbers the outputs of flat_map
         self.pending: list[Delivery] = []
         self.failures: tuple[Failure, ...] = ()
         self.passed = False
@@ -122,6 +123,7 @@ class Batch:
     def __init__(self, batcher: "Batcher", parts: list[list[Delivery]], lanes: set[BatchLane]):
         self.batcher = batcher
         self.parts = parts  # one call each; the last is next
+        self.sending: list[Delivery] = []  # the part that its latest call was for
         self.lanes = lanes
         self.stage = WAITING
         self.resent = False

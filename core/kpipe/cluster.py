@@ -1,0 +1,158 @@
+"""Asks the brokers about topics and their logs, on a connection that joins no group."""
+
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from confluent_kafka import (
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+
+from kpipe.config import connection_config, guarded, refused
+from kpipe.decisions.starting import Log
+from kpipe.errors import ConfigError, Unavailable
+from kpipe.offsets import Partition
+
+_Spec: Any = OffsetSpec  # it has no annotations
+_NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
+_MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._NOENT)
+
+
+class Topic(NamedTuple):
+    id: str | None
+    partitions: int
+
+
+class Cluster:
+    """Each call blocks for a few seconds at most, and raises `Unavailable` if it gets no answer."""
+
+    def __init__(
+        self,
+        config: Mapping[str, Any],
+        on_error: Callable[[KafkaError], None] = lambda error: None,
+        timeout: float = 3.0,
+    ) -> None:
+        own = connection_config(config) | {"allow.auto.create.topics": False}
+        try:
+            self._admin: Any = AdminClient(guarded(own, on_error))
+        except (KafkaException, TypeError, ValueError) as error:
+            raise refused(error) from None
+        self._timeout = timeout
+        self._reads_uncommitted = config.get("isolation.level") == "read_uncommitted"
+
+    def close(self) -> None:
+        """No call may be under way."""
+        self._admin.__exit__(None, None, None)
+
+    def serve_callbacks(self) -> None:
+        self._admin.poll(0)
+
+    def topic_names(self) -> list[str]:
+        try:
+            return list(self._admin.list_topics(timeout=self._timeout).topics)
+        except KafkaException as error:
+            raise _unavailable(error) from None
+
+    def describe(self, names: Collection[str]) -> dict[str, Topic]:
+        """Leaves out topics that do not exist. One that may not be read is a `ConfigError`."""
+        if not names:
+            return {}
+        asked = TopicCollection(list(set(names)))
+        found = {}
+        for name, future in self._admin.describe_topics(
+            asked, request_timeout=self._timeout
+        ).items():
+            try:
+                about = self._result(future)
+            except KafkaException as error:
+                if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise ConfigError(f"These credentials may not read topic {name}.") from None
+                if error.args[0].code() not in _MISSING:
+                    raise _unavailable(error) from None
+            else:
+                topic_id = str(about.topic_id)
+                found[name] = Topic(
+                    None if topic_id == _NO_TOPIC_ID else topic_id, len(about.partitions)
+                )
+        return found
+
+    def partitions(self, names: Collection[str]) -> list[Partition]:
+        topics = sorted(self.describe(names).items())
+        return [Partition(name, n) for name, topic in topics for n in range(topic.partitions)]
+
+    def logs(self, partitions: Collection[Partition]) -> dict[Partition, Log]:
+        """Leaves out partitions that do not exist or have no leader."""
+        topics = self.describe({partition.topic for partition in partitions})
+        known = [
+            p for p in partitions if p.topic in topics and p.partition < topics[p.topic].partitions
+        ]
+        firsts, ends = self._offsets(known, _Spec.earliest()), self.ends(known)
+        highs = self._offsets(known, _Spec.latest(), uncommitted=True)
+        return {
+            p: Log(firsts[p], max(ends[p], firsts[p]), highs[p], topics[p.topic].id)
+            for p in firsts.keys() & ends.keys() & highs.keys()
+        }
+
+    def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, _Spec.latest())
+
+    def offsets_at(
+        self, logs: Mapping[Partition, Log], moment: str | datetime
+    ) -> dict[Partition, int]:
+        """The first offset at or after `earliest`, `latest` or a time."""
+        if not isinstance(moment, datetime):
+            return {p: log.first if moment == "earliest" else log.end for p, log in logs.items()}
+        millis = max(round(moment.timestamp() * 1000), 0)  # negative times have other meanings
+        found = self._offsets(logs, _Spec.for_timestamp(millis))
+        return {p: offset if offset >= 0 else logs[p].end for p, offset in found.items()}
+
+    def members(self, group: str) -> list[str]:
+        """The client ids of the group's members."""
+        future = self._admin.describe_consumer_groups([group], request_timeout=self._timeout)[group]
+        try:
+            return [member.client_id for member in self._result(future).members]
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
+                return []
+            raise _unavailable(error) from None
+
+    def _offsets(
+        self, partitions: Collection[Partition], spec: Any, uncommitted: bool = False
+    ) -> dict[Partition, int]:
+        if not partitions:
+            return {}
+        uncommitted = uncommitted or self._reads_uncommitted
+        futures = self._admin.list_offsets(
+            {TopicPartition(*partition): spec for partition in partitions},
+            isolation_level=IsolationLevel.READ_UNCOMMITTED
+            if uncommitted
+            else IsolationLevel.READ_COMMITTED,
+            request_timeout=self._timeout,
+        )
+        offsets = {}
+        for asked, future in futures.items():
+            with suppress(KafkaException):
+                offsets[Partition(asked.topic, asked.partition)] = self._result(future).offset
+        for topic in {partition.topic for partition in partitions if partition not in offsets}:
+            try:  # the client keeps asking the old leader until it is made to look again
+                self._admin.list_topics(topic, timeout=self._timeout)
+            except KafkaException as error:
+                raise _unavailable(error) from None
+        return offsets
+
+    def _result(self, future: Future[Any]) -> Any:
+        try:
+            return future.result(2 * self._timeout)
+        except TimeoutError:
+            raise Unavailable("the brokers do not answer") from None
+
+
+def _unavailable(error: KafkaException) -> Unavailable:
+    return Unavailable(f"the brokers do not answer: {error.args[0].str()}")

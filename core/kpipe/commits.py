@@ -1,0 +1,113 @@
+"""A consumer group's commits, and the offset store that a plan uses with them."""
+
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from kpipe.errors import Fenced, Reject, Unavailable, describe
+from kpipe.functions import trait
+from kpipe.offsets import Claim, Commit, GroupCommits, OffsetStore, Partition, Position
+from kpipe.plugins import resolve
+
+log = logging.getLogger("kpipe")
+
+_READ_TIMEOUT_SECONDS = 5
+
+
+def client_partition(
+    partition: Partition, offset: int, leader_epoch: int | None, metadata: str = ""
+) -> TopicPartition:
+    # The client raises on None, whatever its type stubs say.
+    epoch = -1 if leader_epoch is None else leader_epoch
+    return TopicPartition(*partition, offset, metadata, epoch)
+
+
+class ConsumerCommits:
+    """`GroupCommits` for the thread that owns `consumer`.
+
+    Commits are synchronous, because the client can reorder asynchronous ones.
+    """
+
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+
+    def committed(self, partitions: Collection[Partition]) -> dict[Partition, Commit]:
+        asked = [TopicPartition(*partition) for partition in partitions]
+        try:
+            found = self._consumer.committed(asked, timeout=_READ_TIMEOUT_SECONDS)
+        except KafkaException as error:
+            raise Unavailable(f"cannot read the group's commits: {error.args[0].str()}") from None
+        except UnicodeDecodeError:
+            raise Unavailable("a commit's metadata is not UTF-8") from None
+        if errors := [item.error for item in found if item.error]:
+            raise Unavailable(f"cannot read the group's commits: {errors[0].str()}")
+        return {
+            Partition(item.topic, item.partition): Commit(
+                item.offset, item.metadata or "", item.leader_epoch
+            )
+            for item in found
+            if item.offset >= 0
+        }
+
+    def commit(self, commits: Mapping[Partition, Commit]) -> None:
+        offsets = [
+            client_partition(
+                partition, commit.offset, commit.leader_epoch, metadata=commit.metadata
+            )
+            for partition, commit in commits.items()
+        ]
+        try:
+            done = self._consumer.commit(offsets=offsets, asynchronous=False)
+            errors = [item.error for item in done if item.error]
+        except KafkaException as error:
+            errors = [error.args[0]]
+        if any(error.code() == KafkaError.OFFSET_METADATA_TOO_LARGE for error in errors):
+            raise Reject("the commit's metadata is too large for the broker")
+        if errors:
+            raise Unavailable(f"the commit failed: {errors[0].str()}")
+
+
+class MirroredStore:
+    """Keeps positions in `store`, starts from Kafka's where it has none, and copies its saves to
+    Kafka for lag monitors."""
+
+    def __init__(self, store: OffsetStore, kafka: OffsetStore) -> None:
+        self._store, self._kafka = store, kafka
+        self._kafka_tokens: dict[Partition, int] = {}
+
+    def load(self, group: str, partitions: Collection[Partition]) -> dict[Partition, Position]:
+        stored = self._store.load(group, partitions)
+        return {**self._kafka.load(group, [p for p in partitions if p not in stored]), **stored}
+
+    def claim(self, group: str, partitions: Collection[Partition]) -> dict[Partition, Claim]:
+        mirrored = self._kafka.claim(group, partitions)
+        self._kafka_tokens |= {partition: claim.token for partition, claim in mirrored.items()}
+        claims = dict(self._store.claim(group, partitions))
+        inherited = {
+            partition: replace(claim, position=mirrored[partition].position)
+            for partition, claim in claims.items()
+            if claim.position is None and mirrored[partition].position is not None
+        }
+        if inherited:  # from now on the store alone counts
+            self._store.save(group, inherited)
+        return claims | inherited
+
+    def save(self, group: str, claims: Mapping[Partition, Claim]) -> None:
+        self._store.save(group, claims)
+        tokens = self._kafka_tokens
+        try:
+            self._kafka.save(group, {p: replace(c, token=tokens[p]) for p, c in claims.items()})
+        except (Unavailable, Fenced) as error:
+            log.debug("The positions are saved, but not copied to Kafka. %s", describe(error))
+
+
+def store_over(chosen: OffsetStore | None, commits: GroupCommits) -> OffsetStore:
+    """The store to call. The caller enters `chosen`, if that is a context manager."""
+    store = resolve("offset_stores", "kafka") if chosen is None else chosen
+    if attach := trait(store, "attach"):  # it keeps its positions in Kafka already
+        attach(commits)
+        return store
+    return MirroredStore(store, store_over(None, commits))

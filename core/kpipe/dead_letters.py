@@ -1,0 +1,92 @@
+"""The form of a dead letter: the record as it was consumed, with `x-dlq-*` headers."""
+
+from dataclasses import dataclass
+
+from kpipe.errors import Reject, error_text
+from kpipe.message import Header, Message, PlainMessage, read_headers
+from kpipe.record import Headers
+from kpipe.results import Failed
+
+_PREFIX = "x-dlq-"
+_LONGEST_VALUE_BYTES = 1000
+
+
+def own_headers(message: Message) -> list[Header]:
+    """The record's headers, without those of an earlier failure."""
+    try:
+        return [header for header in read_headers(message) if not header[0].startswith(_PREFIX)]
+    except Reject:
+        return []
+
+
+def failure_headers(failed: Failed, group: str) -> list[Header]:
+    record, kind = failed.record, type(failed.error)
+    module = "kpipe" if kind.__module__ == "kpipe.errors" else kind.__module__
+    facts = {
+        "exception-class": f"{module}.{kind.__qualname__}".removeprefix("builtins."),
+        "exception-message": error_text(failed.error),
+        "source-topic": record.topic,
+        "source-partition": record.partition,
+        "source-offset": record.offset,
+        "source-timestamp": record.timestamp_ms,
+        "group": group,
+        "step": failed.step,
+        "attempts": failed.attempts,
+    }
+    return [(_PREFIX + name, _bounded(fact)) for name, fact in facts.items() if fact is not None]
+
+
+def _bounded(fact: object) -> bytes:
+    data = str(fact)[:_LONGEST_VALUE_BYTES].encode(errors="backslashreplace")
+    return data[:_LONGEST_VALUE_BYTES].decode(errors="ignore").encode()
+
+
+@dataclass(frozen=True)
+class DeadLetter:
+    """A dead letter read back. One that was too large for its headers has `None` in their place."""
+
+    message: Message
+    exception_class: str | None
+    exception_message: str | None
+    source_topic: str | None
+    source_partition: int | None
+    source_offset: int | None
+    source_timestamp_ms: int | None
+    group: str | None
+    step: str | None
+    attempts: int | None
+
+    @classmethod
+    def read(cls, message: Message) -> "DeadLetter":
+        try:
+            headers = Headers(read_headers(message))
+        except Reject:
+            headers = Headers()
+
+        def text(name: str) -> str | None:
+            value = headers.get(_PREFIX + name)
+            return None if value is None else value.decode(errors="replace")
+
+        def number(name: str) -> int | None:
+            value = headers.get(_PREFIX + name)
+            return int(value) if value and value.isdigit() and len(value) < 20 else None
+
+        return cls(
+            message,
+            *(text("exception-class"), text("exception-message"), text("source-topic")),
+            *(number("source-partition"), number("source-offset"), number("source-timestamp")),
+            *(text("group"), text("step"), number("attempts")),
+        )
+
+    def original(self) -> Message:
+        """The record as it was consumed, as far as the headers say."""
+        message = self.message
+        return PlainMessage(
+            self.source_topic or message.topic(),
+            message.partition() if self.source_partition is None else self.source_partition,
+            message.offset() if self.source_offset is None else self.source_offset,
+            message.key(),
+            message.value(),
+            own_headers(message),
+            self.source_timestamp_ms,
+        )

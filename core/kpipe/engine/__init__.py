@@ -1,0 +1,1 @@
+"""The threads, loops and clients around the decisions. `run.py` puts them together."""

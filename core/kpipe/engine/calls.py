@@ -1,0 +1,61 @@
+"""Runs plain calls on threads of their own."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from kpipe.engine.desk import Desk
+
+T = TypeVar("T")
+
+
+def pending_future() -> Future[Any]:
+    """A future that those who wait for it cannot cancel."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+def complete(future: Future[T], call: Callable[[], T]) -> None:
+    try:
+        future.set_result(call())
+    except BaseException as error:
+        future.set_exception(error)
+
+
+class CallPool:
+    """ThreadPoolExecutor would not do: at exit Python waits for its threads, hung or not."""
+
+    def __init__(self, desk: Desk, name: str, most_threads: int = 1) -> None:
+        self._desk, self._name, self._most_threads = desk, name, most_threads
+        self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads = self._unfinished = 0
+
+    def put(self, call: Callable[[], None]) -> None:
+        """`call` must not raise. With one thread, calls run in order."""
+        with self._lock:
+            self._unfinished += 1
+            grows = self._threads < min(self._unfinished, self._most_threads)
+            self._threads += grows
+        self._calls.put(call)
+        if grows:
+            self._desk.spawn(self._name, self._serve)
+
+    def submit(self, call: Callable[[], T]) -> Future[T]:
+        future = pending_future()
+        self.put(lambda: complete(future, call))
+        return future
+
+    def _serve(self) -> None:
+        while (call := self._calls.get()) is not None:
+            call()
+            del call  # it holds a record
+            with self._lock:
+                self._unfinished -= 1
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._calls.put(None)

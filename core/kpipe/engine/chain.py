@@ -1,0 +1,209 @@
+"""Takes one value through a route's links. Both drivers run this one coroutine: on a thread its
+awaits block instead of suspending."""
+
+from collections.abc import AsyncIterable, Iterable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from inspect import isawaitable
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any
+
+from kpipe.decisions.tasks import RUNNING, Delivery, Failure, FlushFirst, Job
+from kpipe.engine.copies import snapshot
+from kpipe.engine.links import END, Host, Link
+from kpipe.errors import ConfigError, NotReady, Reject, describe
+from kpipe.record import DROP, TOMBSTONE, Marker, Record, record_of
+from kpipe.steps import (
+    BATCH_SINK,
+    DECODE,
+    DEFERRED_SINK,
+    FILTER,
+    FILTER_MAP,
+    FLAT_MAP,
+    FLUSH,
+    MAP,
+    MULTI_SINK,
+    RESTORE,
+    SINK,
+    SINKS,
+    SWITCH,
+    WHEN,
+)
+
+Envelope = Record[Any] | None
+"""The key and headers that a step has set, if one has."""
+
+# Types that are known to be mere values, so that most results need one look-up and no other check.
+_PLAIN: set[type] = {dict, list, tuple, str, bytes, int, float, bool}
+_MOST_PLAIN_TYPES = 1000
+
+
+async def run_chain(job: Job, link: Link, value: Any, envelope: Envelope, host: Host) -> bool:
+    """Returns whether an output reached the terminal."""
+    while job.stage == RUNNING:
+        job.step = link.name
+        kind = link.kind
+        try:
+            if link.takes_record:
+                item = record_of(job.message, value, envelope)
+                if job.outputs is not None:
+                    item._output_index = job.outputs.count
+                if kind == DEFERRED_SINK:
+                    delivery = Delivery(job, link.name, link.sink)
+                    pending = job.open_outputs().pending
+                    item._receipt = partial(host.answer, delivery)
+                result = link.call(item)
+            else:
+                result = link.call(value)
+            plain = type(result) in _PLAIN
+            if plain:
+                if kind <= MAP:
+                    value, link = result, link.next
+                    continue
+            else:
+                while result is not None and is_pending(result, link.name, kind):
+                    result = await host.wait(result)
+        except NotReady as unready:
+            await host.wait(unready.future)
+            continue
+        except Exception as error:
+            if kind != DECODE or _speaks_for_itself(job, error):
+                raise
+            raise Reject(f"the record cannot be decoded: {describe(error)}") from error
+
+        if kind == SINK:
+            pass
+        elif kind <= MAP or kind == FILTER_MAP:
+            if result is DROP or (result is None and kind == FILTER_MAP):
+                return _ends_here(job, link, value, envelope, False)
+            if result is None and kind == MAP and value is not None:
+                raise _forgot_to_return(link)
+            link, value, envelope = _follow(job, link, result, envelope)
+            continue
+        elif kind == FILTER:
+            if not result or result is DROP:
+                return _ends_here(job, link, value, envelope, False)
+            link = link.next
+            continue
+        elif kind == DEFERRED_SINK:
+            pending.append(delivery)
+        elif kind == BATCH_SINK:
+            job.open_outputs().pending.append(
+                Delivery(job, link.name, link.sink, link.batcher, result)
+            )
+        elif kind == FLAT_MAP:
+            passed = await _run_each(job, link, result, envelope, host)
+            return passed or _ends_here(job, link, value, envelope, False)
+        elif kind == MULTI_SINK:
+            await _run_every_sink(job, link, value, envelope, host)
+            return True
+        elif kind == RESTORE:
+            if result is None:
+                return False
+            job.message, link = result, link.next
+            continue
+        else:
+            link = _next_after(job, link, result)
+            continue
+        return not link.observed or _ends_here(job, link, value, envelope, True)
+    return False
+
+
+def is_pending(result: object, step: str, kind: int) -> bool:
+    """Whether the call's work is still to be done. Raises if it never will be."""
+    cls = type(result)
+    if cls is CoroutineType:
+        return True
+    if cls in _PLAIN:
+        return False
+    if isawaitable(result) or isinstance(result, Future):
+        return True
+    if cls in (GeneratorType, AsyncGeneratorType, map):
+        if kind != FLAT_MAP and (cls is not map or kind in SINKS):
+            raise ConfigError(
+                f"{step} returned a {cls.__name__} object, so its work was never done. Return a "
+                "value or a list; for several outputs, use flat_map."
+            )
+    elif not isinstance(result, Record | Marker | None) and len(_PLAIN) < _MOST_PLAIN_TYPES:
+        _PLAIN.add(cls)
+    return False
+
+
+def _speaks_for_itself(job: Job, error: Exception) -> bool:
+    return isinstance(error, Reject | ConfigError) or job.partition.route.policy.is_outage(error)
+
+
+def _forgot_to_return(link: Link) -> Reject:
+    return Reject(f"{link.name} returned None. Return the value, or kpipe.DROP to filter it.")
+
+
+def _follow(job: Job, link: Link, result: Any, envelope: Envelope) -> tuple[Link, Any, Envelope]:
+    """Where a step's output goes next, as what value, and under which key and headers."""
+    if type(result) is Record:
+        result, envelope = result.value, result
+        if link.kind == DECODE:  # it decoded the key, and a tombstone keeps to its own links
+            return link.next, result, envelope
+    following = job.partition.route.chain.made_tombstone if result is TOMBSTONE else link.next
+    return following, result, envelope
+
+
+def _next_after(job: Job, link: Link, result: Any) -> Link:
+    if link.kind == WHEN:
+        return link.branches[bool(result)]
+    if link.kind == SWITCH:
+        return link.branches[result]
+    if link.kind == FLUSH and not (job.history and job.history.flushed):
+        raise FlushFirst
+    return link.next
+
+
+def _ends_here(job: Job, link: Link, value: Any, envelope: Envelope, passed: bool) -> bool:
+    if link.observed:
+        outputs = job.open_outputs()
+        if passed or not outputs.passed:
+            outputs.record, outputs.passed = record_of(job.message, value, envelope), passed
+    return passed
+
+
+async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: Host) -> bool:
+    if given is DROP:
+        return False
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable | AsyncIterable):
+        raise Reject(
+            f"{link.name} gave flat_map a {type(given).__name__}. Return a list of outputs, which "
+            "may be empty, or yield them."
+        )
+    outputs, passed = job.open_outputs(), False
+    lazy = not isinstance(given, list | tuple)
+    iterator = aiter(given) if isinstance(given, AsyncIterable) else iter(given)
+    while job.stage == RUNNING:
+        job.step = link.name
+        output: Any
+        if isinstance(iterator, AsyncIterable):
+            output = host.wait(anext(iterator, END))
+        else:
+            output = link.next_output(iterator) if lazy else next(iterator, END)
+        while is_pending(output, link.name, MAP):
+            output = await host.wait(output)
+        if output is END:
+            break
+        if output is not DROP:
+            passed |= await run_chain(job, *_follow(job, link, output, envelope), host)
+            outputs.count += 1
+    return passed
+
+
+async def _run_every_sink(job: Job, link: Link, value: Any, envelope: Envelope, host: Host) -> None:
+    delivered = job.history.delivered if job.history else ()
+    sinks = [sink for sink in link.branches.values() if sink.sink not in delivered]
+    # A sink that only reads may keep the value for later, so then no other may have that object.
+    changers = [sink for sink in sinks if not sink.read_only]
+    need_copies = changers[:-1] if len(changers) == len(sinks) else changers
+    copy = snapshot(value) if need_copies else None
+    for sink in sinks:
+        try:
+            await run_chain(
+                job, sink, copy() if copy and sink in need_copies else value, envelope, host
+            )
+        except Exception as error:
+            job.open_outputs().failures += (Failure(error, sink.name, sink.sink),)

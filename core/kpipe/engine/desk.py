@@ -1,0 +1,109 @@
+"""What the engine's threads share: the scheduler under its lock, and the wish to pause or stop."""
+
+import contextvars
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from time import monotonic
+
+from kpipe.decisions.scheduler import Scheduler
+from kpipe.decisions.tasks import Delivery
+from kpipe.errors import PipelineError, describe
+from kpipe.plan import Plan
+
+log = logging.getLogger("kpipe")
+
+
+class Bell:
+    """Wakes one thread. Unlike an Event it takes no lock, so a signal handler may ring it."""
+
+    def __init__(self) -> None:
+        self._rings: SimpleQueue[None] = SimpleQueue()
+        self._rung = False
+
+    def ring(self) -> None:
+        if not self._rung:
+            self._rung = True
+            self._rings.put(None)
+
+    def wait(self, timeout: float | None = None) -> None:
+        with suppress(Empty):
+            self._rings.get(timeout=None if timeout is None else max(timeout, 0))
+            self._rung = False
+
+
+class Deadlines:
+    """A stop's time limit, shared out so that each stage leaves some for the next."""
+
+    def __init__(self, timeout: float) -> None:
+        reserve = min(max(timeout / 5, 0.5), 3.0)
+        self.drain = monotonic() + max(timeout - reserve, timeout / 2)
+        self.commit = self.drain + reserve * 0.7
+        self.end = self.drain + reserve
+
+
+class Desk:
+    def __init__(self, plan: Plan, scheduler: Scheduler) -> None:
+        self.plan = plan
+        self.scheduler = scheduler
+        self.lock = threading.Lock()  # held for every call of the scheduler, and never for I/O
+        self.answers: deque[tuple[Delivery, BaseException | None]] = deque()
+        self.pacer_bell = Bell()
+        self.poller_bell = Bell()
+        self.stop_bell = Bell()
+        self.deadlines: Deadlines | None = None  # set once it is stopping
+        self.error: PipelineError | None = None
+        self.paused = False
+        self.closed = False  # the helper threads may end
+        self.context = contextvars.copy_context()
+        self._own = threading.local()
+
+    def answer(self, delivery: Delivery, error: BaseException | None) -> None:
+        """Takes a sink's late answer, on any thread. The pacer applies them in bulk."""
+        self.answers.append((delivery, error))
+        self.pacer_bell.ring()
+
+    def pause(self, paused: bool) -> None:
+        with self.lock:  # so that no record is taken after this returns
+            self.paused = paused
+        self.poller_bell.ring()
+
+    def stop(self, timeout: float | None = None) -> None:
+        """Begins the stop, or brings its deadline forward. A signal handler may call it."""
+        wanted = Deadlines(self.plan.settings.shutdown_timeout if timeout is None else timeout)
+        if self.deadlines is None or (timeout is not None and wanted.end < self.deadlines.end):
+            self.deadlines = wanted
+        self.stop_bell.ring()
+        self.poller_bell.ring()
+
+    def fail(self, error: PipelineError, cause: BaseException | None = None) -> None:
+        """Stops the pipeline. The first error is the one that is raised."""
+        if self.error is None:
+            error.__cause__ = cause
+            self.error = error
+        log.error("%s is stopping. %s", self.plan.name, error.args[0])
+        self.stop()
+
+    def fail_in(self, where: str, cause: BaseException) -> None:
+        self.fail(PipelineError(f"{where} failed: {describe(cause)}"), cause)
+
+    def spawn(self, name: str, target: Callable[[], object]) -> threading.Thread:
+        """A daemon, as a user's call may never return. If `target` raises, the pipeline stops."""
+
+        def guarded() -> None:
+            self._own.thread = True
+            try:
+                target()
+            except BaseException as error:
+                self.fail_in(f"kpipe's {name} thread", error)
+
+        run = self.context.copy().run
+        thread = threading.Thread(target=run, args=[guarded], name=f"kpipe-{name}", daemon=True)
+        thread.start()
+        return thread
+
+    def is_own_thread(self) -> bool:
+        return hasattr(self._own, "thread")

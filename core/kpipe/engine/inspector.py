@@ -1,0 +1,142 @@
+"""Reads a run's state into the snapshots that `Handle` returns."""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+from time import monotonic
+
+from kpipe.decisions.tasks import RUNNING, Job
+from kpipe.engine.assignment import Assignment
+from kpipe.engine.desk import Desk
+from kpipe.engine.membership import Membership
+from kpipe.engine.poller import Poller
+from kpipe.errors import describe
+from kpipe.offsets import Partition
+from kpipe.status import Health, KeyDepth, Metrics, OldestRecord, PartitionHealth, State
+
+HUNG_LOOP_SECONDS = 10.0
+HUNG_POLLER_SECONDS = 60.0  # beyond the time that a rebalance may take
+
+
+class Inspector:
+    def __init__(self, desk: Desk, membership: Membership, poller: Poller) -> None:
+        self.is_polling = self.is_finished = False
+        self._desk, self._scheduler = desk, desk.scheduler
+        self._membership, self._poller = membership, poller
+        self._unanswered_since: float | None = None
+
+    def ping(self, loop: asyncio.AbstractEventLoop) -> None:
+        """To be called now and then, so that a loop that has stopped turning shows."""
+        if self._unanswered_since is None:
+            self._unanswered_since = monotonic()
+            with suppress(RuntimeError):  # the loop is closed
+                loop.call_soon_threadsafe(setattr, self, "_unanswered_since", None)
+
+    def unsettled(self) -> int:
+        with self._desk.lock:
+            return self._scheduler.counts.unsettled
+
+    def metrics(self) -> Metrics:
+        counts, flow = self._scheduler.counts, self._poller.flow
+        breaker = self._scheduler.dispatcher.breaker
+        with self._desk.lock:
+            return Metrics(
+                messages_received=counts.received,
+                messages_processed=counts.processed,
+                messages_filtered=counts.filtered,
+                messages_skipped=counts.skipped,
+                dead_lettered=counts.dead_lettered,
+                processing_errors=counts.errors,
+                retries=counts.retries,
+                in_flight=counts.unsettled,
+                lag=sum(_lag(assignment) or 0 for assignment in self._membership.last_held()),
+                backpressure_pause_count=flow.pause_count,
+                backpressure_time_ms=round(flow.seconds_held * 1000),
+                circuit_breaker_trips=breaker.trips if breaker else 0,
+                offset_gaps=self._membership.keeper.gaps,
+            )
+
+    def health(self) -> Health:
+        now, plan = monotonic(), self._desk.plan
+        assignments = sorted(self._membership.current(), key=lambda assignment: assignment.id)
+        with self._desk.lock:
+            partitions = tuple(self._partition(assignment, now) for assignment in assignments)
+            outages = list(self._scheduler.judge.outages.items())
+        problems = plan.problems.current() | {step: describe(error) for step, (error, _) in outages}
+        paused_by = self._poller.paused_by()
+        if partitions and all("backpressure" in partition.paused_by for partition in partitions):
+            paused_by += ("backpressure",)
+        states: dict[State, object] = {
+            "stopped": self.is_finished,
+            "hung": self._is_hung(now),
+            "stopping": self._desk.deadlines,
+            "paused": "user" in paused_by,
+            "waiting": problems or "circuit breaker" in paused_by,
+            "starting": not self._membership.has_joined or any(p.lag is None for p in partitions),
+            "running": any(partition.in_flight for partition in partitions),
+            "idle": True,
+        }
+        state = next(state for state, holds in states.items() if holds)
+        live = state not in ("stopped", "hung") and self._desk.error is None
+        return Health(plan.name, live, state, paused_by, problems, partitions)
+
+    def _is_hung(self, now: float) -> bool:
+        if now - (self._unanswered_since or now) > HUNG_LOOP_SECONDS:
+            return True
+        allowed = HUNG_POLLER_SECONDS + 2 * self._desk.plan.settings.revoke_timeout
+        is_expected = self.is_polling and self._desk.deadlines is None
+        return (
+            is_expected
+            and not self._membership.channel.serving
+            and now - self._poller.beat > allowed
+        )
+
+    def _partition(self, assignment: Assignment, now: float) -> PartitionHealth:
+        ledger = None if assignment.state is None else assignment.state.ledger
+        oldest = None
+        if ledger is not None and ledger.open:
+            oldest = _oldest(next(iter(ledger.open.values())), now)
+        elif ledger is not None and ledger.queue:
+            oldest = OldestRecord(
+                ledger.queue[0].offset(), now - ledger.queued_since(), None, 1, None
+            )
+        return PartitionHealth(
+            assignment.id,
+            _lag(assignment),
+            0 if ledger is None else len(ledger),
+            None if assignment.saved is None else assignment.saved.offset,
+            self._poller.paused_by(assignment),
+            oldest,
+        )
+
+    def key_depths(self, n: int) -> list[KeyDepth]:
+        if self._desk.plan.settings.mode != "key_ordered":
+            return []
+        with self._desk.lock:
+            held = [
+                (id, list(partition.ledger.open.values()), list(partition.ledger.queue))
+                for id, partition in self._scheduler.partitions.items()
+            ]
+        depths: Counter[tuple[Partition, bytes | None]] = Counter()
+        for id, jobs, queued in held:
+            depths.update((id, message.key()) for message in (*(j.message for j in jobs), *queued))
+        return [KeyDepth(id, key, depth) for (id, key), depth in depths.most_common(n)]
+
+
+def _lag(assignment: Assignment) -> int | None:
+    """The records that are not settled, whether they have been fetched or not."""
+    if assignment.state is None:
+        return None
+    ledger = assignment.state.ledger
+    end = assignment.end if assignment.stop_at is None else assignment.stop_at
+    return max(end - ledger.next_offset, 0) + len(ledger)
+
+
+def _oldest(job: Job, now: float) -> OldestRecord:
+    in_batches = [output.history for output in job.outputs.pending] if job.outputs else []
+    history = next(filter(None, [*in_batches, job.history]), None)
+    if history is None or history.error is None:
+        return OldestRecord(job.offset, now - job.since, job.step or None, 1, None)
+    step = job.step if job.stage == RUNNING else history.step
+    attempt = history.attempts + history.outages + 1
+    return OldestRecord(job.offset, now - job.since, step, attempt, describe(history.error))

@@ -1,0 +1,239 @@
+"""Which partitions this consumer owns, and how they come and go."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from math import inf
+from time import monotonic
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+
+from kpipe.cluster import Topic
+from kpipe.commits import ConsumerCommits
+from kpipe.decisions.starting import Start
+from kpipe.engine.assignment import Assignment
+from kpipe.engine.channel import Channel
+from kpipe.engine.desk import Desk
+from kpipe.engine.keeper import Keeper
+from kpipe.errors import Fenced
+from kpipe.offsets import Commit, Partition
+
+log = logging.getLogger("kpipe")
+
+Notify = Callable[[Sequence[Callable[[Any], Any]], Any], Future[None]]
+
+_LAST_SAVE_SECONDS = 5.0
+# A consumer that was fenced because it is out of the group hears so well within this time.
+_CLAIM_AGAIN_SECONDS = 3.0
+_DEFAULT_MAX_POLL_INTERVAL_MS = 300_000
+
+
+class Membership:
+    """Only the poller changes it. The methods for other threads go through the channel.
+
+    It is also the `GroupCommits` that stores are given.
+    """
+
+    keeper: Keeper
+
+    def __init__(self, desk: Desk, notify: Notify, until_caught_up: bool) -> None:
+        self.consumer: Any = None
+        self.channel = Channel(desk)
+        self.assignments: dict[Partition, Assignment] = {}
+        self.until_caught_up = until_caught_up
+        self.has_joined = self.has_connected = False
+        self.last_client_error: str | None = None
+        self.changed = False  # the poller should look at what is paused
+        self._desk, self._settings = desk, desk.plan.settings
+        self._notify = notify
+        self._subscribed: Collection[str] = frozenset()
+        self._held_at_the_end: list[Assignment] = []
+        config = desk.plan.config
+        strategy = str(config.get("partition.assignment.strategy", "cooperative"))
+        self._incremental = "cooperative" in strategy
+        # The group gives a member this long to let go, and the commit must fit in too.
+        allowed = int(config.get("max.poll.interval.ms", _DEFAULT_MAX_POLL_INTERVAL_MS)) / 1000
+        self._revoke_seconds = min(self._settings.revoke_timeout, allowed / 2)
+
+    # For any thread.
+
+    def current(self) -> list[Assignment]:
+        return list(self.assignments.copy().values())
+
+    def last_held(self) -> list[Assignment]:
+        """The current assignments or, after a stop, the last."""
+        return self._held_at_the_end or self.current()
+
+    def waits_for_others(self) -> bool:
+        return self.until_caught_up and self.has_joined and not self.assignments
+
+    def subscribe(self, topics: Collection[str]) -> None:
+        if topics and topics != self._subscribed and not self.channel.closed:
+            self._subscribed = topics
+            self.channel.post(partial(self._subscribe, sorted(topics)))
+
+    def check_topics(self, topics: Mapping[str, Topic]) -> None:
+        for assignment in self.current():
+            topic, start = topics.get(assignment.id.topic), assignment.start
+            if topic and start and topic.id != start.topic_id and not assignment.misplaced:
+                assignment.misplaced = "its topic has another id"
+                self.changed = True
+                self.keeper.bell.ring()
+
+    def skip_ahead(self, assignment: Assignment, offset: int) -> None:
+        """Records that are already here still run."""
+
+        def skip() -> None:
+            if assignment.state is not None:
+                with self._desk.lock:
+                    assignment.state.ledger.skip_to(offset)
+            assignment.misplaced, assignment.in_step, self.changed = None, False, True
+
+        self.channel.call(skip)
+
+    def start_over(self, assignment: Assignment, start: Start) -> None:
+        self.channel.call(partial(self._replace, assignment, forced=start))
+
+    def claim_again(self, partitions: Collection[Partition]) -> None:
+        """Another consumer has claimed these, or all if none is named. Our work on them is void."""
+        for assignment in self.current():
+            if assignment.id in partitions or not partitions:
+                log.warning("%s: another consumer claimed %s.", self._desk.plan.name, assignment.id)
+                assignment.token = None
+                not_before = monotonic() + _CLAIM_AGAIN_SECONDS
+                self.channel.post(partial(self._replace, assignment, not_before=not_before))
+
+    def committed(self, partitions: Collection[Partition]) -> Mapping[Partition, Commit]:
+        return self.channel.call(partial(ConsumerCommits(self.consumer).committed, partitions))
+
+    def commit(self, commits: Mapping[Partition, Commit]) -> None:
+        def commit_if_owned() -> None:
+            # The broker would accept a partition that has left, and rewind its new owner.
+            owners = {id: self.assignments.get(id) for id in commits}
+            void = [id for id, owner in owners.items() if owner is None or owner.token is None]
+            if void:
+                raise Fenced(f"{void[0]} is not assigned to this consumer", void)
+            ConsumerCommits(self.consumer).commit(commits)
+
+        self.channel.call(commit_if_owned)
+
+    # For the poller.
+
+    def _subscribe(self, topics: list[str]) -> None:
+        self.consumer.subscribe(
+            topics,
+            on_assign=partial(self._in_callback, self._assigned),
+            on_revoke=partial(self._in_callback, self._revoked),
+            on_lost=partial(self._in_callback, self._lost),
+        )
+
+    def _in_callback(
+        self, handle: Callable[[list[Partition]], None], _: object, given: list[TopicPartition]
+    ) -> None:
+        # A rebalance makes the client refetch every partition, so none can be trusted to go on.
+        for assignment in self.assignments.values():
+            assignment.in_step = False
+        self.changed = True
+        try:
+            handle([Partition(item.topic, item.partition) for item in given])
+        except BaseException as error:
+            self._desk.fail_in("A rebalance", error)
+
+    def _assigned(self, partitions: list[Partition]) -> None:
+        # Paused until claimed. Any real start would do here, as a seek follows.
+        paused = [TopicPartition(*partition, OFFSET_BEGINNING) for partition in partitions]
+        (self.consumer.incremental_assign if self._incremental else self.consumer.assign)(paused)
+        self.has_joined = self.has_connected = True
+        if partitions and self._desk.deadlines is None:
+            self.consumer.pause(paused)
+            log.info("%s: assigned %s.", self._desk.plan.name, _listed(partitions))
+            announced = self._notify(self._settings.on_assigned, partitions)
+            self.assignments |= {id: Assignment(id, announced) for id in partitions}
+            self.keeper.bell.ring()
+
+    def _revoked(self, partitions: list[Partition]) -> None:
+        self._release(partitions, monotonic() + self._revoke_seconds)
+
+    def _lost(self, partitions: list[Partition]) -> None:
+        if leaving := self._owned(partitions):
+            log.warning(
+                "%s: lost %s to the group. What was not yet saved runs again.",
+                *(self._desk.plan.name, _listed(partitions)),
+            )
+            self._forget(leaving)
+            self._notify(self._settings.on_revoked, [assignment.id for assignment in leaving])
+
+    def leave(self) -> bool:
+        """Releases every partition, for a stop."""
+        self._held_at_the_end = self.current()
+        return self._release(list(self.assignments), inf)
+
+    def _release(self, partitions: Collection[Partition], drain_until: float) -> bool:
+        """Drains, then saves once. Returns whether both came to their end in time."""
+        desk, scheduler, serve_until = self._desk, self._desk.scheduler, self.channel.serve_until
+        leaving = self._owned(partitions)
+        if not leaving:
+            return True
+        for assignment in leaving:
+            assignment.leaving = True
+        states = [assignment.state for assignment in leaving if assignment.state is not None]
+
+        def is_quiet() -> bool:
+            if drain_until == inf:
+                self.consumer.consume(0, 0)  # counts as a poll, and starts no rebalance
+            with desk.lock:
+                quiet = scheduler.drain(states, monotonic()) and not desk.answers
+            desk.pacer_bell.ring()
+            return quiet
+
+        def before(own: float, stage: str) -> Callable[[], float]:
+            return lambda: min(own, getattr(desk.deadlines, stage, inf))
+
+        if not (drained := serve_until(is_quiet, before(drain_until, "drain"))):
+            log.warning(
+                "%s: the drain ran out of time. Unfinished records run again.", desk.plan.name
+            )
+        self._cut_off(leaving)
+        save_until = before(monotonic() + _LAST_SAVE_SECONDS, "commit")
+        saving = self.keeper.save_for_the_last_time(leaving)
+        if not (saved := serve_until(saving.done, save_until) and saving.result()):
+            log.warning("%s: the last save failed. Some records will run again.", desk.plan.name)
+        self._forget(leaving)
+        ids = [assignment.id for assignment in leaving]
+        log.info("%s: released %s.", desk.plan.name, _listed(ids))
+        told = self._notify(self._settings.on_revoked, ids)
+        serve_until(told.done, before(monotonic() + self._revoke_seconds, "commit"))
+        return drained and saved
+
+    def _owned(self, partitions: Collection[Partition]) -> list[Assignment]:
+        return [self.assignments[id] for id in partitions if id in self.assignments]
+
+    def _cut_off(self, assignments: Collection[Assignment]) -> None:
+        scheduler = self._desk.scheduler
+        with self._desk.lock:
+            for assignment in assignments:
+                if assignment.state is not None and assignment.id in scheduler.partitions:
+                    scheduler.remove(assignment.state, monotonic())
+        self._desk.pacer_bell.ring()
+
+    def _forget(self, assignments: Collection[Assignment]) -> None:
+        self._cut_off(assignments)
+        for assignment in assignments:
+            assignment.gone = True
+            del self.assignments[assignment.id]
+
+    def _replace(self, old: Assignment, **how: Any) -> None:
+        if not old.gone and not old.leaving:
+            self._forget([old])
+            self.assignments[old.id] = Assignment(
+                old.id, old.announced, fetching=old.fetching, **how
+            )
+            self.changed = True
+            self.keeper.bell.ring()
+
+
+def _listed(partitions: Collection[Partition]) -> str:
+    shown = ", ".join(map(str, sorted(partitions)[:8]))
+    return shown if len(partitions) <= 8 else f"{shown} and {len(partitions) - 8} more"

@@ -1,0 +1,184 @@
+"""The one thread that owns the Consumer. It runs none of the user's code."""
+
+import logging
+from collections.abc import Callable
+from time import monotonic
+
+from confluent_kafka import KafkaException, TopicPartition
+
+from kpipe.commits import client_partition
+from kpipe.decisions.flow import Flow
+from kpipe.decisions.ledger import Ledger
+from kpipe.decisions.partition import RouteState
+from kpipe.engine.assignment import Assignment
+from kpipe.engine.desk import Desk
+from kpipe.engine.intake import Intake
+from kpipe.engine.membership import Membership
+from kpipe.engine.worker import Driver
+
+log = logging.getLogger("kpipe")
+
+# The client cannot be woken, so while something else is awaited it waits only this long.
+_SHORT_WAIT_SECONDS = 0.005
+_LONGEST_WAIT_SECONDS = 0.25
+_REVIEW_SECONDS = 0.01
+_KEYLESS_BACKLOG = 100
+
+
+class Poller:
+    def __init__(
+        self,
+        desk: Desk,
+        membership: Membership,
+        intake: Intake,
+        driver: Driver,
+        route_of: Callable[[str], RouteState],
+    ) -> None:
+        settings = self._settings = desk.plan.settings
+        self.flow = Flow(
+            settings.backpressure_high, settings.backpressure_low, settings.backpressure_bytes
+        )
+        self.beat = monotonic()
+        self.was_graceful = False
+        self._desk, self._scheduler = desk, desk.scheduler
+        self._membership, self._intake, self._driver = membership, intake, driver
+        self._route_of = route_of
+        self._applied: object = None  # the reasons to pause that the client knows of
+        self._expecting = False  # a partition waits for something other than records
+        self._next_review_at = 0.0
+        self._warned_of_keyless = settings.mode != "key_ordered" or settings.concurrency == 1
+
+    def run(self) -> None:
+        membership = self._membership
+        try:
+            while self._desk.deadlines is None:
+                self._turn()
+        except BaseException as error:
+            # The client may have dropped records. The ledgers know only what it delivered.
+            self._desk.fail_in("The Kafka client", error)
+        try:
+            self.was_graceful = membership.leave()
+        finally:
+            membership.channel.closed = True
+            membership.consumer.close()
+
+    def _turn(self) -> None:
+        desk, membership = self._desk, self._membership
+        served = membership.channel.serve()
+        now = self.beat = monotonic()
+        counts, dispatcher = self._scheduler.counts, self._scheduler.dispatcher
+        with desk.lock:
+            allowance = self.flow.allowance(
+                dispatcher.partitions.values(),
+                counts.unsettled,
+                counts.unsettled_bytes,
+                bool(dispatcher.rotation),
+                now,
+            )
+        if now >= self._next_review_at:
+            self._next_review_at = now + _REVIEW_SECONDS
+            self._review()
+        reasons = self.paused_by(), frozenset(self.flow.paused)
+        if membership.changed or self._expecting or reasons != self._applied:
+            membership.changed, self._applied = False, reasons
+            self._steer()
+        if not allowance:
+            desk.poller_bell.wait(_SHORT_WAIT_SECONDS)
+            return
+        # consume() would wait for its whole count, and poll() is slow for many.
+        messages = membership.consumer.consume(min(allowance, self._settings.max_poll_records), 0)
+        if not messages and not membership.changed:
+            hurried = served or self._expecting or self.flow.heavy or membership.until_caught_up
+            longest = _SHORT_WAIT_SECONDS if hurried else _LONGEST_WAIT_SECONDS
+            message = membership.consumer.poll(min(self._settings.poll_timeout, longest))
+            messages = [] if message is None else [message]
+        if messages:
+            self._intake.take(messages)
+            if dispatcher.rotation:
+                self._driver.kick()
+
+    def paused_by(self, assignment: Assignment | None = None) -> tuple[str, ...]:
+        """Why no record is taken, at all or for one partition. The reasons are independent."""
+        dispatcher = self._scheduler.dispatcher
+        # If every lane at hand has failed as a probe, only a new record can close the breaker.
+        needs_probe = dispatcher.wants_probe and not dispatcher.rotation
+        reasons = {
+            "user": self._desk.paused,
+            "circuit breaker": dispatcher.tripped and not needs_probe,
+        }
+        if assignment is not None:
+            reasons["backpressure"] = assignment.id in self.flow.paused
+            reasons["finding its position"] = assignment.state is None or bool(assignment.misplaced)
+            reasons["end of range"] = assignment.stop_at is not None and assignment.is_fetched()
+        return tuple(reason for reason, holds in reasons.items() if holds)
+
+    def _steer(self) -> None:
+        """Starts the partitions that are claimed, and pauses or resumes each as it should be."""
+        consumer = self._membership.consumer
+        self._expecting = False
+        for assignment in self._membership.assignments.values():
+            if assignment.state is None:
+                self._start(assignment)
+            reasons = self.paused_by(assignment)
+            if reasons or assignment.state is None:
+                self._expecting |= assignment.state is None
+                if assignment.fetching:
+                    consumer.pause([TopicPartition(*assignment.id)])
+                    log.info(
+                        "%s: %s paused (%s).",
+                        self._desk.plan.name,
+                        assignment.id,
+                        ", ".join(reasons),
+                    )
+                assignment.fetching = assignment.in_step = False
+            elif not assignment.in_step:
+                ledger = assignment.state.ledger
+                place = client_partition(assignment.id, ledger.next_offset, ledger.leader_epoch)
+                consumer.resume([place])
+                assignment.fetching = True
+                try:
+                    consumer.seek(place)  # it also wakes the fetcher, which resume does not
+                    assignment.in_step = True
+                except KafkaException:  # the client has not started the partition yet
+                    self._expecting = True
+
+    def _start(self, assignment: Assignment) -> None:
+        if assignment.start is not None and assignment.announced.done():
+            ledger = Ledger(assignment.start, assignment.stop_at)
+            with self._desk.lock:
+                route = self._route_of(assignment.id.topic)
+                assignment.state = self._scheduler.assign(assignment.id, route, ledger)
+
+    def _review(self) -> None:
+        desk, membership, scheduler = self._desk, self._membership, self._scheduler
+        assignments = membership.assignments.values()
+        fetched = [a for a in assignments if a.is_fetched()] if membership.until_caught_up else []
+        membership.changed |= any(a.stop_at is not None and a.fetching for a in fetched)
+        if scheduler.dispatcher.rotation:
+            return
+        with desk.lock:
+            # Records in a batch that cannot fill up would keep intake waiting for its age.
+            at_end = [a.id for a in fetched] if len(fetched) == len(assignments) else []
+            if not any(partition.running for partition in scheduler.partitions.values()):
+                scheduler.flush_for([*self.flow.heavy, *at_end])
+            caught_up = bool(at_end) and all(
+                a.state is not None and a.state.ledger.first_unsettled() >= a.target
+                for a in fetched
+            )
+        if scheduler.dispatcher.alert:
+            desk.pacer_bell.ring()
+        if caught_up:
+            desk.stop()
+        if not self._warned_of_keyless:
+            self._warn_of_keyless()
+
+    def _warn_of_keyless(self) -> None:
+        for partition in self._scheduler.partitions.values():
+            keyless = partition.lanes.held.get(None)
+            if keyless and len(keyless) >= _KEYLESS_BACKLOG and not self._warned_of_keyless:
+                self._warned_of_keyless = True
+                log.warning(
+                    "%s: the records of %s have no key, so they run one at a time and are queuing. "
+                    'If their order does not matter, use with_processing_mode("parallel").',
+                    *(self._desk.plan.name, partition.id),
+                )

@@ -1,0 +1,247 @@
+"""One run of a plan: it puts the engine together, starts it, and stops it within its deadline."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+from random import Random
+from threading import Thread
+from time import monotonic
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaException
+
+from kpipe.cluster import Cluster
+from kpipe.commits import store_over
+from kpipe.config import consumer_config, guarded, refused
+from kpipe.decisions.dispatch import Dispatcher
+from kpipe.decisions.partition import RouteState
+from kpipe.decisions.rate import RateLimit
+from kpipe.decisions.scheduler import Scheduler
+from kpipe.engine.calls import CallPool, complete, pending_future
+from kpipe.engine.chain import is_pending
+from kpipe.engine.dead_letter_writer import DeadLetterWriter
+from kpipe.engine.desk import Desk
+from kpipe.engine.inspector import Inspector
+from kpipe.engine.intake import Intake
+from kpipe.engine.keeper import Keeper
+from kpipe.engine.lifespans import Lifespans
+from kpipe.engine.links import compose, prepare_route
+from kpipe.engine.loop_driver import LoopDriver
+from kpipe.engine.membership import Membership
+from kpipe.engine.pacer import Pacer
+from kpipe.engine.poller import Poller
+from kpipe.engine.thread_driver import ThreadDriver, block_on
+from kpipe.engine.watcher import Watcher
+from kpipe.engine.worker import Driver
+from kpipe.functions import name_of
+from kpipe.plan import Plan
+from kpipe.settings import MOST_TASKS, MOST_THREADS
+from kpipe.steps import PEEK
+
+log = logging.getLogger("kpipe")
+
+_PING_SECONDS = 0.5
+_CHECK_SECONDS = 0.01
+# Even a stop that has used up its time gives clean-up a moment.
+_LAST_WORD_SECONDS = 0.1
+
+
+class Run:
+    """It starts when it is made. Its supervisor runs none of the user's code, and never waits for
+    a broker, so nothing can keep a stop from ending."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        host_loop: asyncio.AbstractEventLoop | None,
+        until_caught_up: bool,
+        owns_process: bool,
+    ) -> None:
+        self.clients_made: Future[None] = pending_future()  # raises ConfigError
+        self.entered: Future[None] = pending_future()  # the lifespans are, or it has stopped
+        self.finished: Future[bool] = pending_future()  # whether the stop was graceful
+        settings = plan.settings
+        plan.problems.clear()
+        self._routes = {id(route): prepare_route(route) for route in plan.routes}
+        dispatcher = Dispatcher(
+            list(self._routes.values()),
+            settings.breaker() if settings.breaker else None,
+            RateLimit(*settings.rate_limit) if settings.rate_limit else None,
+            settings.max_keys,
+        )
+        desk = self.desk = Desk(plan, Scheduler(dispatcher, settings.mode, Random()))
+        self._owns_loop = host_loop is None
+        self._loop = host_loop or _new_loop(owns_process)
+        self._driver: Driver = (
+            LoopDriver(desk, settings.concurrency or MOST_TASKS, self._loop, not self._owns_loop)
+            if plan.is_async
+            else ThreadDriver(desk, settings.concurrency or MOST_THREADS, self._loop)
+        )
+        for route in plan.routes:
+            compose(route, self._routes[id(route)], self._driver)
+        self._observers = CallPool(desk, "observer")
+        stops_itself = until_caught_up or settings.range_end is not None
+        self._membership = Membership(desk, self._notify, stops_itself)
+        self._intake = Intake(desk, self._membership)
+        self._poller = Poller(desk, self._membership, self._intake, self._driver, self._route_of)
+        self.inspector = Inspector(desk, self._membership, self._poller)
+        self._abandoned = False
+        self._cluster_users: list[Thread] = []
+        if self._owns_loop:
+            desk.spawn("loop", partial(_run_loop, self._loop))
+        desk.spawn("supervisor", self._supervise)
+
+    def is_own_thread(self) -> bool:
+        with suppress(RuntimeError):
+            if asyncio.get_running_loop() is self._loop:
+                return True
+        return self.desk.is_own_thread()
+
+    def abandon(self) -> None:
+        """Ends every wait of the stop at once. A signal handler may call it."""
+        self._abandoned = True
+        self.desk.stop(0)
+
+    def _route_of(self, topic: str) -> RouteState:
+        return self._routes[id(self.desk.plan.route_of(topic))]
+
+    def _notify(self, observers: Sequence[Callable[[Any], Any]], argument: Any) -> Future[None]:
+        def tell() -> None:
+            for observer in observers:
+                try:
+                    result = observer(list(argument) if isinstance(argument, list) else argument)
+                    while is_pending(result, "An observer", PEEK):
+                        result = block_on(result, self._loop)
+                except Exception:
+                    log.exception("%s raised, which changes nothing.", name_of(observer))
+
+        return self._observers.submit(tell)
+
+    def _supervise(self) -> None:
+        graceful = False
+        try:
+            complete(self.clients_made, self._make_clients)
+            if self.clients_made.exception() is None:
+                graceful = self._live()
+        except BaseException as error:
+            self.desk.fail_in("kpipe's supervisor", error)
+        finally:
+            self._end(graceful)
+
+    def _make_clients(self) -> None:
+        desk, config, membership = self.desk, self.desk.plan.config, self._membership
+        on_error = self._intake.on_client_error
+        # The poller runs no code of the user's, so these calls move to the observers' thread.
+        moved = {
+            name: partial(self._notify, [config[name]])
+            for name in ("error_cb", "stats_cb", "throttle_cb")
+            if name in config
+        }
+        try:
+            membership.consumer = Consumer(guarded(consumer_config(config) | moved, on_error))
+        except (KafkaException, TypeError, ValueError) as error:
+            raise refused(error) from None
+        cluster = self._cluster = Cluster(config, on_error)
+        self._watcher = Watcher(desk, cluster, membership)
+        store = store_over(desk.plan.store, membership)
+        membership.keeper = Keeper(desk, store, cluster, membership, self._watcher)
+
+    def _live(self) -> bool:
+        desk, plan = self.desk, self.desk.plan
+        writers = {
+            self._routes[id(route)]: DeadLetterWriter(
+                desk, topic, route.settings.dead_letter_config
+            )
+            for route in plan.routes
+            if (topic := route.settings.dead_letter_topic) is not None
+        }
+        resources: list[object] = [plan.store, *writers.values()]
+        for route in plan.routes:
+            resources += [*route.reading.resources(), *route.sinks()]
+        lifespans = Lifespans(desk, resources, self._loop)
+        while desk.deadlines is None and not wait([lifespans.entered], _CHECK_SECONDS).done:
+            pass
+        pacer = desk.spawn("pacer", Pacer(desk, self._driver, writers).run)
+        poller = desk.spawn("poller", self._poller.run)
+        if desk.deadlines is None:
+            self._cluster_users.append(desk.spawn("keeper", self._membership.keeper.run))
+            self._cluster_users.append(desk.spawn("watcher", self._watcher.run))
+            self.inspector.is_polling = True
+            self.entered.set_result(None)
+        while desk.deadlines is None:
+            self.inspector.ping(self._loop)
+            desk.stop_bell.wait(_PING_SECONDS)
+
+        with desk.lock:  # the poller may be waiting for a broker
+            desk.scheduler.drain(list(desk.scheduler.partitions.values()), monotonic())
+        desk.pacer_bell.ring()
+        in_time = self._wait(lambda: not poller.is_alive(), "commit")
+        if not in_time and not self._poller.was_graceful:
+            log.warning("%s: Kafka did not answer in time. Some records may run again.", plan.name)
+        self._close_helpers()
+        self._wait(lambda: not pacer.is_alive(), "end")
+        lifespans.leave()
+        if not self._wait(lifespans.left.done, "end"):
+            log.warning("%s: a lifespan or sink did not close in time.", plan.name)
+        self._wait(self._notify(plan.settings.on_stopped, desk.error).done, "end")
+        self._closer.join(_LAST_WORD_SECONDS)
+        return self._poller.was_graceful and desk.error is None
+
+    def _wait(self, done: Callable[[], bool], stage: str) -> bool:
+        least = monotonic() + _LAST_WORD_SECONDS
+        while not done():
+            if self._abandoned or monotonic() >= max(getattr(self.desk.deadlines, stage), least):
+                return False
+            self.desk.stop_bell.wait(_CHECK_SECONDS / 5)
+        return True
+
+    def _close_helpers(self) -> None:
+        desk = self.desk
+        if not desk.closed:
+            with desk.lock:
+                for partition in list(desk.scheduler.partitions.values()):
+                    desk.scheduler.remove(partition, monotonic())
+            desk.closed = True
+            self._driver.close()
+            desk.pacer_bell.ring()
+            if self.clients_made.exception() is None:
+                self._watcher.bell.ring()
+                self._membership.keeper.bell.ring()
+                self._closer = desk.spawn("closer", self._close_cluster)
+
+    def _close_cluster(self) -> None:
+        for thread in self._cluster_users:
+            thread.join()
+        self._cluster.close()
+
+    def _end(self, graceful: bool) -> None:
+        self._close_helpers()
+        self._observers.close()
+        if self._owns_loop:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+        self.inspector.is_finished = True
+        if not self.entered.done():
+            if self.desk.error is None:
+                self.entered.set_result(None)
+            else:
+                self.entered.set_exception(self.desk.error)
+        self.finished.set_result(graceful)
+
+
+def _new_loop(owns_process: bool) -> asyncio.AbstractEventLoop:
+    if owns_process and sys.platform != "win32":
+        import uvloop
+
+        return uvloop.new_event_loop()
+    return asyncio.new_event_loop()
+
+
+def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
+    # Closing the runner cancels what is left, and shuts generators and the executor down.
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        asyncio.set_event_loop(runner.get_loop())
+        loop.run_forever()

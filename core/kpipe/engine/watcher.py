@@ -1,0 +1,87 @@
+"""The thread that watches the topics: which exist, which match a pattern, and where they end."""
+
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from kpipe.cluster import Cluster
+from kpipe.decisions.starting import Log
+from kpipe.engine.desk import Bell, Desk
+from kpipe.errors import ConfigError, Unavailable
+from kpipe.offsets import Partition
+
+if TYPE_CHECKING:
+    from kpipe.engine.membership import Membership
+
+_INTERVAL_SECONDS = 1.0
+_DEFAULT_LISTING_INTERVAL_MS = 5_000
+
+
+class Watcher:
+    def __init__(self, desk: Desk, cluster: Cluster, membership: "Membership") -> None:
+        self.bell = Bell()
+        self._desk, self._cluster, self._membership = desk, cluster, membership
+        self._topics = desk.plan.topics
+        self._names = frozenset(self._topics.names)
+        self._next_listing_at = 0.0
+        self._first_partition_counts: dict[str, int] | None = None
+        self._first_logs: dict[Partition, Log] = {}
+
+    def is_new(self, partition: Partition) -> bool:
+        """Whether the partition came to exist while this pipeline was running."""
+        counts = self._first_partition_counts
+        return counts is not None and partition.partition >= counts.get(partition.topic, 0)
+
+    def first_logs(self) -> dict[Partition, Log]:
+        """Every partition's log, as it was when this was first asked."""
+        if not self._first_logs:
+            partitions = self._cluster.partitions(self._names)
+            if len(logs := self._cluster.logs(partitions)) == len(partitions):
+                self._first_logs = logs
+        return self._first_logs
+
+    def run(self) -> None:
+        desk, report = self._desk, self._desk.plan.problems.report
+        if not self._topics.patterns:
+            self._membership.subscribe(self._names)
+        while desk.deadlines is None:
+            try:
+                self._look()
+                report("Kafka", None)
+            except (Unavailable, ConfigError) as error:
+                if isinstance(error, ConfigError) and self._first_partition_counts is None:
+                    desk.fail_in("Reading the topics", error)
+                elif desk.deadlines is None:
+                    servers = desk.plan.config["bootstrap.servers"]
+                    cause = self._membership.last_client_error or error
+                    report("Kafka", f"cannot reach {servers}, and keeps trying. {cause}")
+            self._cluster.serve_callbacks()
+            self.bell.wait(_INTERVAL_SECONDS)
+
+    def _look(self) -> None:
+        if self._topics.patterns and monotonic() >= self._next_listing_at:
+            self._match_patterns()
+        topics = self._cluster.describe(self._names)
+        if topics or self._topics.names:
+            self._membership.has_connected = True
+        if self._first_partition_counts is None:
+            self._first_partition_counts = {
+                name: topic.partitions for name, topic in topics.items()
+            }
+        problem = None
+        if missing := sorted(set(self._topics.names) - topics.keys()):
+            problem = f"waiting for {', '.join(missing)} to be created."
+        elif not topics:
+            problem = f"none matches {self._topics} yet."
+        self._desk.plan.problems.report("topics", problem)
+        self._membership.check_topics(topics)
+        assignments = [a for a in self._membership.current() if a.id.topic in topics]
+        ends = self._cluster.ends([assignment.id for assignment in assignments])
+        for assignment in assignments:
+            assignment.end = ends.get(assignment.id, assignment.end)
+
+    def _match_patterns(self) -> None:
+        matching = {name for name in self._cluster.topic_names() if name in self._topics}
+        self._names = frozenset(matching | set(self._topics.names))
+        self._membership.subscribe(self._names)
+        setting = self._desk.plan.config.get("topic.metadata.refresh.interval.ms")
+        self._next_listing_at = monotonic() + int(setting or _DEFAULT_LISTING_INTERVAL_MS) / 1000

@@ -1,0 +1,141 @@
+"""A long-lived worker: it pulls tasks from the scheduler until there are none."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable
+from time import monotonic, sleep
+from typing import Any
+
+from kpipe.decisions.tasks import Batch, Chore, Failure, Job, Task
+from kpipe.engine.batch_call import write_batch
+from kpipe.engine.chain import is_pending, run_chain
+from kpipe.engine.desk import Desk
+from kpipe.engine.links import Call
+from kpipe.functions import is_async, name_of
+from kpipe.record import DROP, TOMBSTONE
+from kpipe.steps import PEEK
+
+log = logging.getLogger("kpipe")
+
+# How long a worker may run record after record, with no other getting a turn, before it rests.
+SPRINT_SECONDS = 0.002
+
+
+class Driver(ABC):
+    """Gives workers their threads or their loop, and decides how many are awake."""
+
+    def __init__(self, desk: Desk, limit: int) -> None:
+        self.desk = desk
+        self.limit = limit
+        self.answer = desk.answer
+        self.last: Worker | None = None  # to finish a task
+        self.crowded = False  # one worker is keeping up alone, so the others should rest
+        self._observers: dict[int, Call] = {}
+
+    @abstractmethod
+    def kick(self) -> None:
+        """There may be work. Any thread may call it."""
+
+    @abstractmethod
+    def cancel(self, task: Task) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def adapt(self, fn: Call, *, may_run_inline: bool) -> Call: ...
+
+    @abstractmethod
+    def wait(self, pending: Any) -> Awaitable[Any]: ...
+
+    def blame(self, worker: "Worker", error: BaseException) -> BaseException:
+        """What to record for an exception that left a task."""
+        return error
+
+    def observer(self, fn: Call) -> Call:
+        if id(fn) not in self._observers:
+            self._observers[id(fn)] = fn if is_async(fn) else self.adapt(fn, may_run_inline=True)
+        return self._observers[id(fn)]
+
+
+class Worker:
+    __slots__ = ("cancelled", "driver", "handle", "task")
+
+    handle: Any  # the driver's
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.task: Task | None = None
+        self.cancelled = False
+
+    async def work(self) -> bool:
+        """Returns False when there is nothing to do, and True when it is time to rest."""
+        driver = self.driver
+        desk = driver.desk
+        scheduler, dispatcher = desk.scheduler, desk.scheduler.dispatcher
+        take, finish_job = scheduler.take, scheduler.finish_job
+        acquire, release = desk.lock.acquire, desk.lock.release
+        task: Task | None = None
+        outcome: Any = None
+        rests = False
+        now = monotonic()
+        sprint_ends = now + SPRINT_SECONDS
+        while True:
+            # A thread that blocks on a lock gets it before it has the GIL back. With two busy
+            # threads that becomes a context switch for every record, at a tenth of the speed.
+            while not acquire(False):
+                sleep(0)
+            try:
+                if type(task) is Job:
+                    finish_job(task, outcome, now)
+                elif type(task) is Batch:
+                    scheduler.finish_batch(task, outcome, now)
+                elif type(task) is Chore:
+                    scheduler.finish_chore(task, outcome)
+                task = self.task = None if rests else take(now)
+            finally:
+                release()
+            if dispatcher.alert:
+                dispatcher.alert = False
+                desk.pacer_bell.ring()
+            if task is None:
+                return rests
+            task.worker = self
+            try:
+                if type(task) is Job:
+                    chain, data = task.partition.route.chain, task.message.value()
+                    if data is not None:
+                        outcome = await run_chain(task, chain.value, data, None, driver)
+                    else:
+                        outcome = await run_chain(task, chain.tombstone, TOMBSTONE, None, driver)
+                elif type(task) is Batch:
+                    outcome = await write_batch(task, driver)
+                elif type(task) is Chore:
+                    outcome = await self._tell_observers(task)
+            except GeneratorExit:  # its loop was closed under it
+                raise
+            except BaseException as error:
+                outcome = self._failed(task, driver.blame(self, error))
+            now = monotonic()
+            if driver.last is self:
+                rests = now > sprint_ends
+            else:
+                driver.last, sprint_ends = self, now + SPRINT_SECONDS
+                rests = driver.crowded or self.cancelled
+
+    def _failed(self, task: Task, error: BaseException) -> object:
+        if type(task) is Job:
+            task.open_outputs().failures += (Failure(error, task.step),)
+        return error if type(task) is Batch else False
+
+    async def _tell_observers(self, chore: Chore) -> bool:
+        result = None
+        for fn, argument in chore.calls:
+            try:
+                result = self.driver.observer(fn)(argument)
+                while is_pending(result, "An observer", PEEK):
+                    result = await self.driver.wait(result)
+            except Exception:
+                result = None
+                log.exception("%s raised, which changes nothing.", name_of(fn))
+        return result is DROP

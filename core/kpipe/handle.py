@@ -1,0 +1,95 @@
+"""Watches and steers a running pipeline."""
+
+import time
+from concurrent.futures import wait
+from typing import TYPE_CHECKING, Self
+
+from kpipe.arguments import Duration, seconds
+from kpipe.errors import PipelineError
+from kpipe.status import Health, KeyDepth, Metrics
+
+if TYPE_CHECKING:
+    from kpipe.engine.run import Run
+
+
+class Handle:
+    """Safe on any thread. Leaving it as a context manager closes it, and raises its `error`."""
+
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+
+    @property
+    def error(self) -> PipelineError | None:
+        """What stopped the pipeline, if a failure did."""
+        return self._run.desk.error
+
+    def is_healthy(self) -> bool:
+        """True unless the pipeline has stopped or hung. Paused, idle or waiting is healthy."""
+        return self.health().live
+
+    def health(self) -> Health:
+        return self._run.inspector.health()
+
+    def metrics(self) -> Metrics:
+        return self._run.inspector.metrics()
+
+    def top_key_queue_depths(self, n: int = 10) -> list[KeyDepth]:
+        """The keys with the most unsettled records, deepest first. Empty unless key-ordered."""
+        return self._run.inspector.key_depths(n)
+
+    def pause(self) -> None:
+        """Takes no more records until `resume`, through any rebalance. Those taken still finish."""
+        self._run.desk.pause(True)
+
+    def resume(self) -> None:
+        """Ends a `pause`. Backpressure and the circuit breaker pause for their own reasons."""
+        self._run.desk.pause(False)
+
+    def wait_for_drain(self, timeout: Duration | None = None) -> bool:
+        """Blocks until no record is unsettled. Returns whether that came about in time."""
+        limit = _limit(timeout)
+        deadline = time.monotonic() + (float("inf") if limit is None else limit)
+        while self._run.inspector.unsettled():
+            if time.monotonic() >= deadline or self.await_shutdown(0.005):
+                return False
+        return self.error is None
+
+    def await_shutdown(self, timeout: Duration | None = None) -> bool:
+        """Blocks until the pipeline has stopped, without stopping it. Returns whether it has."""
+        return bool(wait([self._run.finished], _limit(timeout)).done)
+
+    def stop(self, timeout: Duration | None = None) -> None:
+        """Begins a graceful stop and returns at once, so a step or an event loop may call it."""
+        self._run.desk.stop(_limit(timeout))
+
+    def shutdown_gracefully(self, timeout: Duration | None = None) -> bool:
+        """Stops within `timeout`, by default the pipeline's own, and blocks until then.
+
+        Returns whether every running call ended and the last commit was made. Called by the
+        pipeline's own code, which it would wait for, it only begins the stop and returns False.
+        """
+        self.stop(timeout)
+        return not self._run.is_own_thread() and self._run.finished.result()
+
+    def close(self) -> None:
+        self.shutdown_gracefully()
+
+    async def wait(self) -> None:
+        """Waits until the pipeline has stopped, and raises its `error`."""
+        import asyncio
+
+        await asyncio.wrap_future(self._run.finished)
+        if self.error is not None:
+            raise self.error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
+        self.close()
+        if self.error is not None and raised is None:
+            raise self.error
+
+
+def _limit(timeout: Duration | None) -> float | None:
+    return None if timeout is None else seconds("The timeout", timeout, zero=True)

@@ -1,0 +1,88 @@
+"""What kpipe changes in a process that it has been given: signals, the collector, the exit."""
+
+import gc
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+# At the default of a few hundred, the collector walks every record in flight again and again.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+
+
+class _Listener:
+    def __init__(
+        self, stop: Callable[[], None], abandon: Callable[[], None], until: Future[Any] | None
+    ) -> None:
+        self._stop, self._abandon, self._until = stop, abandon, until
+        self._heard = False
+        self._before = {n: signal.signal(n, self) for n in (signal.SIGINT, signal.SIGTERM)}
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if self._until is not None and self._until.done():
+            self._pass_on(number, frame)
+        elif self._heard:
+            self._abandon()
+            _act_by_default(number)
+        else:
+            self._heard = True
+            self._stop()
+            if isinstance(self._before[signal.Signals(number)], _Listener):
+                self._pass_on(number, frame, only_to_running=True)
+
+    def _pass_on(self, number: int, frame: FrameType | None, only_to_running: bool = False) -> None:
+        before: object = self._before[signal.Signals(number)]
+        while isinstance(before, _Listener) and before._until is not None and before._until.done():
+            before = before._before[signal.Signals(number)]
+        if isinstance(before, _Listener) or (callable(before) and not only_to_running):
+            before(number, frame)
+        elif before != signal.SIG_IGN and not only_to_running:
+            _act_by_default(number)
+
+    def restore(self) -> None:
+        for number, before in self._before.items():
+            signal.signal(number, signal.SIG_DFL if before is None else before)
+
+
+def _act_by_default(number: int) -> None:
+    if number == signal.SIGINT:
+        raise KeyboardInterrupt
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # a container's first process is immune to default actions
+
+
+def stop_on_signals(
+    stop: Callable[[], None], abandon: Callable[[], None], until: Future[Any] | None = None
+) -> Callable[[], None]:
+    """The first SIGINT or SIGTERM calls `stop`. The second calls `abandon` and acts as usual.
+
+    Once `until` is done, signals go to the handlers from before. Returns what puts those back.
+    """
+    return _Listener(stop, abandon, until).restore
+
+
+@contextmanager
+def relaxed_collector() -> Iterator[None]:
+    first, *older = gc.get_threshold()
+    gc.set_threshold(first and max(first, _ALLOCATIONS_BETWEEN_COLLECTIONS), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(first, *older)
+
+
+def outlive_main(finished: Future[Any]) -> None:
+    """Keeps the process going until `finished` is done.
+
+    A non-daemon thread would not do: when the main thread ends, Python first shuts every
+    ThreadPoolExecutor down, and `asyncio.to_thread` and name look-ups would fail from then on.
+    These hooks run last to first, so this one has to come after the executors' own.
+    """
+    import concurrent.futures.thread  # noqa: F401
+
+    threading._register_atexit(finished.exception)  # type: ignore[attr-defined]

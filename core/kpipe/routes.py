@@ -1,0 +1,91 @@
+"""`kpipe.multi`: several topics on one consumer, each with a route of its own."""
+
+import copy
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, Self
+
+from kpipe import sources
+from kpipe.errors import ConfigError
+from kpipe.options import ConsumerOptions, RouteOptions
+from kpipe.pipeline import Pipeline
+from kpipe.plan import CONSUMER_WIDE, Draft, Plan, make_plan
+from kpipe.stream import Stream
+from kpipe.topics import TopicsLike
+
+RouteBuilder = Callable[[Stream[Any]], Pipeline]
+
+
+class _Ended(Pipeline):
+    """What a terminal returns inside a route."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+
+    @property
+    def plan(self) -> Plan:
+        raise ConfigError("A route runs as part of its kpipe.multi, not by itself.")
+
+
+class _RouteStream(Stream[Any]):
+    def _pipeline(self, draft: Draft) -> Pipeline:
+        return _Ended(draft)
+
+
+class Multi(Pipeline, ConsumerOptions, RouteOptions):
+    """Immutable, like `Stream`. Failure settings made here are the defaults for every route."""
+
+    def __init__(self, config: Mapping[str, Any] | None = None) -> None:
+        self._config = dict(config) if isinstance(config, Mapping) else config
+        self._drafts: tuple[Draft, ...] = ()
+
+    def __copy__(self) -> Self:
+        fresh = type(self)(self._config)
+        fresh._drafts, fresh._settings = self._drafts, self._settings
+        return fresh
+
+    @cached_property
+    def plan(self) -> Plan:
+        if not self._drafts:
+            raise ConfigError("kpipe.multi has no route. Add one, such as .json(topic, route).")
+        return make_plan(self._config, self._settings, self._drafts)
+
+    def json(self, topic: TopicsLike, route: RouteBuilder, **options: Any) -> Self:
+        """`route` is given the topic's stream, and returns what its terminal returns."""
+        return self._add(sources.json(topic, **options), route)
+
+    def bytes(self, topic: TopicsLike, route: RouteBuilder, **options: Any) -> Self:
+        return self._add(sources.bytes(topic, **options), route)
+
+    def custom(self, topic: TopicsLike, route: RouteBuilder, **options: Any) -> Self:
+        return self._add(sources.custom(topic, **options), route)
+
+    def _add(self, source: Stream[Any], route: RouteBuilder) -> Self:
+        topics = source._topics
+        if source._config is not None:
+            raise ConfigError("The routes share one consumer. Give config to kpipe.multi(config).")
+        ended = route(_RouteStream(topics, None, source._reading))
+        if not isinstance(ended, _Ended):
+            raise ConfigError(
+                f"The route for {topics} must end the stream that it is given in a terminal, such "
+                "as to_custom(fn), and return the result."
+            )
+        if wide := sorted(CONSUMER_WIDE & ended.draft.settings.keys()):
+            raise ConfigError(
+                f"The route for {topics} sets {', '.join(wide)}, which is for the whole consumer. "
+                "Set it on kpipe.multi(...) instead."
+            )
+        for other in self._drafts:
+            taken = {*other.topics.names, *other.topics.patterns}
+            if repeated := taken & {*topics.names, *topics.patterns}:
+                raise ConfigError(
+                    f"{repeated.pop()!r} has two routes. For several sinks, use to_multi in one."
+                )
+        longer = copy.copy(self)
+        longer._drafts = (*self._drafts, ended.draft)
+        return longer
+
+
+def multi(config: Mapping[str, Any] | None = None) -> Multi:
+    """Begins a consumer of several topics, each with its own format, steps and terminal."""
+    return Multi(config)

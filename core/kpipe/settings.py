@@ -1,0 +1,72 @@
+"""Everything that `with_*` and `on_*` can set, with the defaults."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from kpipe.breaker import CircuitBreaker
+from kpipe.decisions.partition import Mode
+from kpipe.decisions.policy import ErrorTypes, Observer, Retry
+
+Moment = Literal["earliest", "latest"] | datetime
+
+MOST_THREADS = 256
+MOST_TASKS = 1_000
+
+
+@dataclass(frozen=True)
+class ConsumerSettings:
+    """What holds for a whole consumer."""
+
+    name: str | None = None
+    mode: Mode = "key_ordered"
+    concurrency: int | None = None
+    max_keys: int | None = None
+    backpressure_high: int = 10_000
+    backpressure_low: int = 7_000
+    backpressure_bytes: int = 256 << 20
+    poll_timeout: float = 0.1
+    max_poll_records: int = 2_000
+    commit_interval: float = 1.0
+    shutdown_timeout: float = 25.0
+    revoke_timeout: float = 10.0
+    rate_limit: tuple[float, int] | None = None  # seconds between attempts, and the burst
+    breaker: Callable[[], CircuitBreaker] | None = None
+    offset_store: tuple[Any, Mapping[str, Any]] | None = None  # a name or object, and its options
+    range_start: Moment | None = None
+    range_end: Moment | None = None
+    lifespans: tuple[Callable[[], Any], ...] = ()
+    on_assigned: tuple[Observer, ...] = ()
+    on_revoked: tuple[Observer, ...] = ()
+    on_stopped: tuple[Observer, ...] = ()
+
+
+@dataclass(frozen=True)
+class RouteSettings:
+    """What each route of `kpipe.multi` may set for itself."""
+
+    retry: Retry = field(default_factory=Retry)
+    unavailable: ErrorTypes = ()
+    timeout: float | None = None
+    dead_letter_topic: str | None = None
+    dead_letter_config: Mapping[str, Any] | None = None
+    error_handler: Observer | None = None
+    skip_failed: bool = False
+    manual_completion: bool = False
+    tombstones: Literal["forward", "skip"] | Observer | None = None
+    on_failed: tuple[Observer, ...] = ()
+    on_filtered: tuple[Observer, ...] = ()
+    on_result: tuple[Observer, ...] = ()
+
+
+_ADDITIVE = frozenset(
+    {"lifespans", "unavailable", "on_assigned", "on_revoked", "on_stopped"}
+    | {"on_failed", "on_filtered", "on_result"}
+)
+
+
+def combine(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Observers, lifespans and error types add up. Of other settings, the later one counts."""
+    added = {key: earlier[key] + later[key] for key in _ADDITIVE & earlier.keys() & later.keys()}
+    return {**earlier, **later, **added}

@@ -1,0 +1,56 @@
+"""A pipeline's steps as they are written down, before any driver runs them."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from kpipe.functions import check_function, name_of, trait
+
+# What the chain does with a step's result. Plain numbers, as the record path compares them.
+DECODE: Final = 0  # it is the value; an exception marks the record as bad
+MAP: Final = 1
+FILTER: Final = 2
+FILTER_MAP: Final = 3
+FLAT_MAP: Final = 4
+PEEK: Final = 5
+WHEN: Final = 6  # its truth picks a branch
+SWITCH: Final = 7  # it is the key of a branch
+SINK: Final = 8
+DEFERRED_SINK: Final = 9
+BATCH_SINK: Final = 10
+MULTI_SINK: Final = 11  # every branch runs, and the step itself has no function
+RESTORE: Final = 12  # it is the message to run in this one's place, or None to filter it
+FLUSH: Final = 13  # the rest waits until what its lane has in batches is written
+
+SINKS: Final = frozenset({SINK, DEFERRED_SINK, BATCH_SINK})
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: int
+    fn: Callable[[Any], Any]
+    name: str
+    takes_record: bool = False
+    nonblocking: bool = False
+    branches: Mapping[Hashable, Sequence["Step"]] = field(default_factory=dict)
+    batch_size: int = 0
+    batch_max_age: float = 0.0
+
+
+def user_step(kind: int, where: str, fn: Any, record: bool = False) -> Step:
+    check_function(where, fn, may_yield=kind == FLAT_MAP)
+    takes_record = record or bool(trait(fn, "takes_record"))
+    return Step(kind, fn, name_of(fn), takes_record, bool(trait(fn, "nonblocking")))
+
+
+def own_step(kind: int, name: str, fn: Callable[[Any], Any], record: bool = False) -> Step:
+    """A step of kpipe's own, which never waits."""
+    return Step(kind, fn, name, record, nonblocking=True)
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step, those in branches included."""
+    for step in steps:
+        yield step
+        for branch in step.branches.values():
+            yield from walk(branch)

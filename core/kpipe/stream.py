@@ -1,0 +1,219 @@
+"""`Stream`: a source with the steps so far."""
+
+import copy
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
+
+from kpipe import terminals
+from kpipe.arguments import Duration
+from kpipe.errors import ConfigError
+from kpipe.options import ConsumerOptions, RouteOptions
+from kpipe.pipeline import Pipeline
+from kpipe.plan import Draft, Terminal, make_plan
+from kpipe.plugins import resolve
+from kpipe.protocols import Format
+from kpipe.reading import Reading
+from kpipe.record import Marker, Record
+from kpipe.results import BatchResult
+from kpipe.steps import FILTER, FILTER_MAP, FLAT_MAP, MAP, PEEK, WHEN, Step, user_step
+from kpipe.terminals import Sinks, SinkSpec
+from kpipe.topics import Topics
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+Output: TypeAlias = Record[U] | Marker | U
+Outputs: TypeAlias = Iterable[Output[U]] | AsyncIterable[Output[U]]
+BatchReport = BatchResult | Awaitable[BatchResult | None] | None
+Yes = Literal[True]
+
+
+class Stream(ConsumerOptions, RouteOptions, Generic[T]):
+    """Immutable: every method returns a new stream, and a terminal returns a `Pipeline`.
+
+    Any function may be plain or async, runs concurrently with itself, and must be thread-safe. It
+    is given the value, or with `record=True` a `Record`. A step that returns a `Record` replaces
+    key and headers too; order still follows the key that was consumed.
+    """
+
+    def __init__(self, topics: Topics, config: Mapping[str, Any] | None, reading: Reading) -> None:
+        self._topics = topics
+        self._config = dict(config) if isinstance(config, Mapping) else config
+        self._reading = reading
+        self._steps: tuple[Step, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Stream of {self._topics}: {', '.join(step.name for step in self._steps)}>"
+
+    def _then(self, step: Step) -> "Stream[Any]":
+        longer = copy.copy(self)
+        longer._steps = (*self._steps, step)
+        return longer
+
+    def _step(self, kind: int, fn: Any, record: bool, options: Mapping[str, Any]) -> Step:
+        where = {MAP: "pipe", FILTER: "filter", FILTER_MAP: "filter_map", FLAT_MAP: "flat_map"}
+        return user_step(kind, where.get(kind, "peek"), resolve("operators", fn, **options), record)
+
+    @overload
+    def pipe(self, fn: Callable[[T], Awaitable[Output[U]]]) -> "Stream[U]": ...
+    @overload
+    def pipe(self, fn: Callable[[T], Output[U]]) -> "Stream[U]": ...
+    @overload
+    def pipe(
+        self, fn: Callable[[Record[T]], Awaitable[Output[U]]], *, record: Yes
+    ) -> "Stream[U]": ...
+    @overload
+    def pipe(self, fn: Callable[[Record[T]], Output[U]], *, record: Yes) -> "Stream[U]": ...
+    @overload
+    def pipe(self, fn: str, **options: Any) -> "Stream[Any]": ...
+    def pipe(self, fn: Any, *, record: bool = False, **options: Any) -> "Stream[Any]":
+        """Goes on with what `fn` returns: a value, `kpipe.DROP` or `kpipe.TOMBSTONE`.
+
+        Turning a value into `None` rejects the record. A name stands for a plugin's operator.
+        """
+        return self._then(self._step(MAP, fn, record, options))
+
+    @overload
+    def filter(self, fn: Callable[[T], object]) -> "Stream[T]": ...
+    @overload
+    def filter(self, fn: Callable[[Record[T]], object], *, record: Yes) -> "Stream[T]": ...
+    def filter(self, fn: Any, *, record: bool = False) -> "Stream[T]":
+        """Keeps the records for which `fn` is true. The others settle as filtered."""
+        return self._then(self._step(FILTER, fn, record, {}))
+
+    @overload
+    def filter_map(self, fn: Callable[[T], Awaitable[Output[U] | None]]) -> "Stream[U]": ...
+    @overload
+    def filter_map(self, fn: Callable[[T], Output[U] | None]) -> "Stream[U]": ...
+    @overload
+    def filter_map(
+        self, fn: Callable[[Record[T]], Awaitable[Output[U] | None]], *, record: Yes
+    ) -> "Stream[U]": ...
+    @overload
+    def filter_map(
+        self, fn: Callable[[Record[T]], Output[U] | None], *, record: Yes
+    ) -> "Stream[U]": ...
+    def filter_map(self, fn: Any, *, record: bool = False) -> "Stream[Any]":
+        """As `pipe`, but `None` filters the record."""
+        return self._then(self._step(FILTER_MAP, fn, record, {}))
+
+    @overload
+    def flat_map(self, fn: Callable[[T], Outputs[U] | Awaitable[Outputs[U]]]) -> "Stream[U]": ...
+    @overload
+    def flat_map(
+        self, fn: Callable[[Record[T]], Outputs[U] | Awaitable[Outputs[U]]], *, record: Yes
+    ) -> "Stream[U]": ...
+    def flat_map(self, fn: Any, *, record: bool = False) -> "Stream[Any]":
+        """Goes on with each output in turn. The input settles once they all have, and is retried or
+        dead-lettered whole. No output means filtered."""
+        return self._then(self._step(FLAT_MAP, fn, record, {}))
+
+    @overload
+    def peek(self, fn: Callable[[T], object]) -> "Stream[T]": ...
+    @overload
+    def peek(self, fn: Callable[[Record[T]], object], *, record: Yes) -> "Stream[T]": ...
+    def peek(self, fn: Any, *, record: bool = False) -> "Stream[T]":
+        """Calls `fn` and goes on with the same value. If it raises, the record fails."""
+        return self._then(self._step(PEEK, fn, record, {}))
+
+    @overload
+    def when(
+        self,
+        test: Callable[[T], object],
+        if_true: Callable[[T], Awaitable[Output[U]] | Output[U]],
+        if_false: Callable[[T], Awaitable[Output[U]] | Output[U]] | None = None,
+    ) -> "Stream[U]": ...
+    @overload
+    def when(
+        self,
+        test: Callable[[Record[T]], object],
+        if_true: Callable[[Record[T]], Awaitable[Output[U]] | Output[U]],
+        if_false: Callable[[Record[T]], Awaitable[Output[U]] | Output[U]] | None = None,
+        *,
+        record: Yes,
+    ) -> "Stream[U]": ...
+    def when(
+        self, test: Any, if_true: Any, if_false: Any = None, *, record: bool = False
+    ) -> "Stream[Any]":
+        """Pipes through `if_true` or `if_false`. With no `if_false`, those values are kept."""
+        branches: Any = {
+            True: [user_step(MAP, "when", if_true, record)],
+            False: [] if if_false is None else [user_step(MAP, "when", if_false, record)],
+        }
+        return self._then(replace(user_step(WHEN, "when", test, record), branches=branches))
+
+    def _end(self, terminal: Terminal) -> Pipeline:
+        draft = Draft(self._topics, self._reading, self._steps, terminal, self._settings)
+        return self._pipeline(draft)
+
+    def _pipeline(self, draft: Draft) -> Pipeline:
+        return Pipeline(make_plan(self._config, draft.settings, [replace(draft, settings={})]))
+
+    def to_console(self) -> Pipeline:
+        """Prints each record as a line of JSON."""
+        return self.to_custom("console")
+
+    @overload
+    def to_custom(self, sink: Callable[[T], object] | SinkSpec) -> Pipeline: ...
+    @overload
+    def to_custom(self, sink: Callable[[Record[T]], object], *, record: Yes) -> Pipeline: ...
+    @overload
+    def to_custom(self, sink: str, **options: Any) -> Pipeline: ...
+    def to_custom(self, sink: Any, *, record: bool = False, **options: Any) -> Pipeline:
+        """Ends in a function, an object or a plugin's sink. Returning confirms the record."""
+        return self._end(Sinks([terminals.sink(sink, record=record, **options)]))
+
+    def to_kafka(
+        self,
+        topic: str | Callable[[Any], str | Awaitable[str]],
+        *,
+        key: Callable[[Any], object] | None = None,
+        format: str | Format[Any] | None = None,
+        key_format: str | Format[Any] | None = None,
+        config: Mapping[str, Any] | None = None,
+        record: bool = False,
+        **options: Any,
+    ) -> Pipeline:
+        """Writes to `topic`, keeping key, headers and timestamp, by default in the source's format.
+
+        A record settles on the broker's acknowledgement.
+        """
+        options |= {"key": key, "format": format, "key_format": key_format, "config": config}
+        return self.to_custom("kafka", topic=topic, record=record, **options)
+
+    @overload
+    def to_batch(
+        self, sink: Callable[[list[T]], BatchReport], *, size: int = 500, max_age: Duration = 1
+    ) -> Pipeline: ...
+    @overload
+    def to_batch(
+        self,
+        sink: Callable[[list[Record[T]]], BatchReport],
+        *,
+        size: int = 500,
+        max_age: Duration = 1,
+        record: bool = ...,
+    ) -> Pipeline: ...
+    @overload
+    def to_batch(
+        self, sink: str, *, size: int = 500, max_age: Duration = 1, **options: Any
+    ) -> Pipeline: ...
+    def to_batch(
+        self, sink: Any, *, size: int = 500, max_age: Duration = 1, **options: Any
+    ) -> Pipeline:
+        """Calls `sink` with up to `size` values, none of which has waited more than `max_age`.
+
+        Returning confirms them all, unless it returns a `BatchResult`. If it raises, kpipe halves
+        the batch to find the bad records, so a call that raises should write nothing.
+        """
+        return self._end(Sinks([terminals.batch(sink, size=size, max_age=max_age, **options)]))
+
+    def to_multi(
+        self, *sinks: Callable[[T], object] | SinkSpec | str, best_effort: bool = False
+    ) -> Pipeline:
+        """Gives each sink its own copy of the value. If one fails the others still run, and a retry
+        repeats only those that failed. With `best_effort`, a sink's failure is only logged."""
+        if not sinks:
+            raise ConfigError("to_multi needs at least one sink.")
+        return self._end(Sinks([terminals.sink(sink) for sink in sinks], True, best_effort))
