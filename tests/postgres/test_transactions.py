@@ -155,12 +155,12 @@ def test_rewind_or_recreated_topic_replaces_the_position(db, owner, start, claim
     assert (ids(db), consumer.stored()) == ([0, 1, 4, 4], (start.offset, ((4, 5),)))
 
 
-def test_start_that_leaves_out_a_claimed_range_replaces_the_position(owner):
+def test_save_that_leaves_out_a_claimed_range_forgets_none_of_its_rows(owner):
     consumer = owner()
     consumer.write(batch(0, 3, 4))
     consumer.claim()
-    consumer.save(Position(1, ((3, 4),)))  # the log has been truncated at 4
-    assert consumer.stored() == (1, ((3, 4),))
+    consumer.save(Position(1, ((3, 4),)))
+    assert consumer.stored() == (1, ((3, 5),))
 
 
 def test_constraint_that_is_checked_at_commit_takes_the_offsets_with_it(db, owner):

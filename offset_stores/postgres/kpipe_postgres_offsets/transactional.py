@@ -1,7 +1,6 @@
 """The store of an exactly-once sink, which marks records as settled in its own transactions."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
 
 import orjson
 from psycopg import errors, sql
@@ -32,8 +31,7 @@ class TransactionalOffsetStore(PostgresOffsetStore):
 
     def __init__(self, dsn: str, table: TableName = DEFAULT_TABLE) -> None:
         super().__init__(dsn, table)
-        # What the next save must cover if it is not going back: the claimed position, and after
-        # that the last saved offset. Only kpipe's store thread writes it.
+        # As last claimed or saved. Only kpipe's store thread writes it.
         self._held: dict[tuple[str, Partition], Claim] = {}
 
     def claim(self, group: str, partitions: Collection[Partition]) -> dict[Partition, Claim]:
@@ -47,8 +45,7 @@ class TransactionalOffsetStore(PostgresOffsetStore):
         self._save(group, claims, merging)
         for at, before in held.items():
             if before.token == claims[at].token:
-                saved = claims[at].position
-                self._held[group, at] = Claim(saved and replace(saved, settled=()), before.token)
+                self._held[group, at] = claims[at]
 
     def tokens(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, int]:
         """The tokens of this store's latest claims."""
@@ -113,9 +110,8 @@ def _continues(before: Position | None, after: Position | None) -> bool:
     if before is None or after is None:
         return before is None
     topic_ids = {before.topic_id, after.topic_id} - {None}
-    if len(topic_ids) > 1 or after.offset < before.offset:
-        return False
-    return not before.settled or after.including(before.settled) == after
+    # Fewer ranges are no sign of going back: kpipe leaves some out to keep a key in order.
+    return after.offset >= before.offset and len(topic_ids) < 2
 
 
 def _ranges(offsets: list[int]) -> list[tuple[int, int]]:
