@@ -4,15 +4,16 @@ import argparse
 import os
 import shlex
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from benchmarks import report
 from benchmarks.environments import REQUIREMENTS, python_for
 from benchmarks.process import ContenderFailed, command, running
 from benchmarks.scenarios import SCENARIOS
-from benchmarks.topics import Topics
+from benchmarks.topics import ORDER_COLUMNS, Topics
 from tests.bed.jars import KAFKA_VERSION
 from tests.bed.kafka import KafkaBroker
+from tests.bed.postgres import given_or_started
 
 GIVEN_BROKER = os.environ.get("KPIPE_TEST_BOOTSTRAP_SERVERS")
 
@@ -63,6 +64,14 @@ def broker():
         yield started.bootstrap_servers, f"Apache Kafka {KAFKA_VERSION}, on the same machine"
 
 
+@contextmanager
+def empty_table():
+    """A new server each time, so that nobody pays for another's checkpoint or vacuum."""
+    with given_or_started(fsync="on") as server, server.schema() as database:
+        database.run(f"CREATE TABLE orders ({ORDER_COLUMNS})")
+        yield database
+
+
 def measure(plan, rounds, topics):
     """Each round runs everything once, so a slow spell of the machine is shared out."""
     figures, failures = {}, 0
@@ -70,7 +79,10 @@ def measure(plan, rounds, topics):
         for scenario, contender in plan:
             place = f"[{round_number}/{rounds}] {scenario.name}, {contender.name}"
             try:
-                with running(scenario, contender, topics.servers) as process:
+                with (
+                    empty_table() if scenario.postgres else nullcontext() as database,
+                    running(scenario, contender, topics.servers, database) as process,
+                ):
                     measured = scenario.measure(process, topics)
             except ContenderFailed as error:
                 print(f"{place} FAILED: {error}", file=sys.stderr)

@@ -13,15 +13,17 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kpip
 PYTHON = "3.12"  # The oldest that pyrallel-consumer runs on.
 
 REQUIREMENTS = {
-    "kpipe": ["--editable", str(ROOT)],
-    "bare": ["confluent-kafka", "orjson", "uvloop"],
-    "quix": ["quixstreams==3.28.1"],
+    "kpipe": [
+        f"--editable={ROOT / folder}" for folder in ("", "offset_stores/postgres", "sinks/postgres")
+    ],
+    "bare": ["confluent-kafka", "orjson", "uvloop", "psycopg[binary]"],
+    "quix": ["quixstreams[postgresql]==3.28.1"],
     "bytewax": ["bytewax[kafka]==0.21.1", "orjson"],
     "arroyo": ["sentry-arroyo==2.48.0", "orjson"],
     "faststream": ["faststream[confluent]==0.7.8", "orjson", "uvloop"],
     "pyrallel": ["pyrallel-consumer==1.0.0", "orjson", "uvloop"],
 }
-CLIENT_PACKAGES = ["confluent-kafka", "orjson", "uvloop"]
+CLIENT_PACKAGES = ["confluent-kafka", "orjson", "uvloop", "psycopg", "psycopg2-binary"]
 
 
 def uv(*arguments):

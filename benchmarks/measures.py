@@ -1,5 +1,6 @@
 """The ways of measuring, the same for every contender. Each returns {figure's name: value}."""
 
+import itertools
 import statistics
 import time
 
@@ -58,6 +59,23 @@ def output_rate(process, topics):
 def sink_and_dead_letter_rate(process, topics):
     done, dead = rates(process, topics)
     return {RATE: done + dead, "dead letters/s": dead}
+
+
+def row_rate(process, topics):
+    """Rows a second, from one commit to another: a contender may commit seconds apart."""
+    warm_up(process)
+    pairs = itertools.pairwise(process.samples())
+    commits = (after for before, after in pairs if after.count > before.count)
+    start = next(commits)
+    end = next(
+        sample
+        for sample in commits
+        if sample.time - start.time >= WINDOW_S or sample.count > 0.9 * process.backlog
+    )
+    [rows] = process.database.column("SELECT count(*) FROM orders")
+    if rows < end.count:
+        raise ContenderFailed(f"it counted {end.count:,} rows, but the table has {rows:,}")
+    return {RATE: (end.count - start.count) / (end.time - start.time)}
 
 
 def latency(process, topics):

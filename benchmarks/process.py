@@ -18,7 +18,7 @@ class ContenderFailed(Exception):
     pass
 
 
-def command(scenario, contender, servers):
+def command(scenario, contender, servers, dsn=""):
     job = {
         "program": contender.program,
         "work": contender.work or scenario.work,
@@ -27,21 +27,23 @@ def command(scenario, contender, servers):
         "topic": backlog_topic(scenario.backlog) if scenario.backlog else LIVE,
         "start": "earliest" if scenario.backlog else "latest",
         "output": OUTPUT,
+        "dsn": dsn,
     }
     return [str(python_for(contender.program)), "-m", "benchmarks.contenders", json.dumps(job)]
 
 
 @contextmanager
-def running(scenario, contender, servers):
+def running(scenario, contender, servers, database=None):
     log = CACHE / f"{scenario.name}.{contender.name}.log"
-    arguments = [*command(scenario, contender, servers), "--samples"]
+    dsn = database.dsn if database else ""
+    arguments = [*command(scenario, contender, servers, dsn), "--samples"]
     with (
         log.open("w") as errors,
         # Unbuffered, so that select() sees every line that has not been read.
         subprocess.Popen(arguments, 0, cwd=ROOT, stdout=subprocess.PIPE, stderr=errors) as child,
     ):
         try:
-            yield Process(child, scenario.backlog)
+            yield Process(child, scenario.backlog, database)
         except ContenderFailed as error:
             last_words = "".join(log.read_text().splitlines()[-1:])
             raise ContenderFailed(f"{error}. See {log}: {last_words}") from None
@@ -50,8 +52,9 @@ def running(scenario, contender, servers):
 
 
 class Process:
-    def __init__(self, child, backlog):
+    def __init__(self, child, backlog, database):
         self._child = child
+        self.database = database
         self.backlog = backlog
 
     def samples(self):

@@ -35,6 +35,7 @@ class Scenario:
     targets: list[Target]
     measure: Callable = measures.sink_rate
     backlog: int | None = 5_000_000  # None reads the live topic.
+    postgres: bool = False  # Each run gets an empty table, `orders`.
 
 
 def versus(ours, *theirs, at_least, goal=None):
@@ -191,5 +192,25 @@ SCENARIOS = [
         [Contender(name, to_kafka=True) for name in ("kpipe", "bare", "quix")],
         [versus("kpipe", "quix", at_least=2)],
         measures.output_rate,
+    ),
+    Scenario(
+        "postgres",
+        "Kafka to PostgreSQL",
+        "committed",
+        [
+            Contender("kpipe", to_postgres=True),
+            Contender("kpipe-exactly-once", to_postgres=True, exactly_once=True),
+            Contender("quix", to_postgres=True),
+            Contender("bare", to_postgres=True),
+            Contender("bare-no-kafka", to_postgres=True, from_memory=True),
+        ],
+        [
+            versus("kpipe", "quix", at_least=2),
+            versus("kpipe", "bare", at_least=0.6),
+            versus("kpipe", "bare-no-kafka", at_least=0.6),
+            versus("kpipe-exactly-once", "kpipe", at_least=0.87),  # 15% more time for each record
+        ],
+        measures.row_rate,
+        postgres=True,
     ),
 ]

@@ -15,6 +15,10 @@ PARTITIONS = 32
 KEYS = 100_000
 LIVE = "kpipe-bench-live"
 OUTPUT = "kpipe-bench-output"
+ORDER_COLUMNS = (
+    "id bigint, customer text, total float8, currency text, status text, items jsonb, "
+    "bucket bigint, created float8"
+)
 
 
 def backlog_topic(size):

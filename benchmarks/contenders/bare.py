@@ -4,6 +4,7 @@ has handed over, done or not, and the asynchronous loop keeps no order.
 
 import asyncio
 import inspect
+import itertools
 
 import uvloop
 from confluent_kafka import Consumer, Producer
@@ -12,6 +13,7 @@ from orjson import dumps, loads
 from benchmarks.contenders import FAST_FETCH
 
 BATCH = 1000  # 500 and 2,000 are as fast; 100 and 10,000 are about 10% slower.
+COPY_BATCH = 10_000
 
 
 def run(job, work):
@@ -21,6 +23,8 @@ def run(job, work):
         uvloop.run(task_per_record(consumer, work, job.options["concurrency"]))
     elif job.options.get("to_kafka"):
         forward(consumer, work, job)
+    elif job.options.get("to_postgres"):
+        copy_to_postgres(consumer, work, job)
     elif job.options.get("poll"):
         poll(consumer, work)
     else:
@@ -47,6 +51,28 @@ def forward(consumer, work, job):
         producer.poll(0)
         while len(producer) > 50_000:
             producer.poll(0.001)
+
+
+def copy_to_postgres(consumer, committed, job):
+    """`from_memory` copies one batch of ready rows over and over: psycopg and the server alone."""
+    import psycopg
+
+    def read():
+        orders = [loads(message.value()) for message in consumer.consume(COPY_BATCH, 0.1)]
+        for order in orders:
+            order["items"] = dumps(order["items"]).decode()
+        return [tuple(order.values()) for order in orders]
+
+    batches = iter(read, None)
+    if job.options.get("from_memory"):
+        batches = itertools.repeat(next(rows for rows in batches if len(rows) == COPY_BATCH))
+        consumer.close()
+    cursor = psycopg.connect(job.dsn, autocommit=True).cursor()
+    for rows in batches:
+        with cursor.copy("COPY orders FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+        committed(len(rows))
 
 
 async def task_per_record(consumer, work, concurrency):

@@ -1,6 +1,7 @@
 """kpipe: key-ordered, committing, and on its defaults but for the scenario's options."""
 
 import kpipe
+import kpipe_postgres_sink
 
 
 def run(job, work):
@@ -21,8 +22,20 @@ def run(job, work):
 
     if options.get("to_kafka"):
         pipeline = stream.pipe(work).to_kafka(job.output)
+    elif options.get("to_postgres"):
+        pipeline = stream.to_batch(postgres_sink(job, work))
     elif "batch" in options:
         pipeline = stream.to_batch(work, size=options["batch"])
     else:
         pipeline = stream.to_custom(work)
     pipeline.run()
+
+
+def postgres_sink(job, committed):
+    class CountingSink(kpipe_postgres_sink.PostgresSink):
+        def __call__(self, records):
+            result = super().__call__(records)
+            committed(len(records) if result is None else len(result.succeeded))
+            return result
+
+    return CountingSink(job.dsn, "orders", exactly_once=job.options.get("exactly_once", False))

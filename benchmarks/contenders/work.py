@@ -52,6 +52,10 @@ def block_1ms_a_batch(orders):
         tick()
 
 
+def committed(count):
+    deque(itertools.islice(tick.__self__, count), maxlen=0)
+
+
 def fail_one_in_100(order):
     if order["bucket"] == 0:
         raise ValueError("this order cannot be billed")
