@@ -39,7 +39,7 @@ class Dispatcher:
         self._rate = rate
         self._max_lanes = max_lanes
         self._chores: deque[Chore] = deque()
-        self._set_aside: list[PartitionState] = []  # have work behind a gate
+        self._set_aside: dict[PartitionState, None] = {}  # have work behind a gate
         timed = any(route.policy.timeout for route in routes)
         self._always_careful = bool(timed or self.batchers or rate or max_lanes)
         self.careful = self._always_careful  # there may be more to consider than the rotation
@@ -57,62 +57,63 @@ class Dispatcher:
         self._chores.append(chore)
         self.careful = self.alert = True
 
-    def take(self, now: float) -> Task | None:
-        if not self.careful:
-            return self._take_job(now)
-        if self._chores:
-            self._chores[0].stage = RUNNING
-            return self._chores.popleft()
-        held = any(now < route.held_until for route in self.routes)
-        self.careful = self._always_careful or self.tripped or held or bool(self._set_aside)
-        return self._take_probe(now) if self.tripped else self._take_call(now)
-
-    def _take_job(self, now: float, gated: bool = False) -> Job | None:
+    def take(self, now: float, gated: bool = False) -> Task | None:
+        """`gated` is for `_take_call`, which has looked at everything else and wants a job."""
+        if self.careful and not gated:
+            return self._take_carefully(now)
         unserved, rotation = self.unserved, self.rotation
         while unserved or rotation:
-            first = bool(unserved)
-            partition = unserved.popleft() if first else rotation[0]
-            if partition.draining:
+            in_turn = not unserved
+            partition = rotation[0] if in_turn else unserved.popleft()
+            job: Job | None
+            if partition.draining or (gated and self._is_gated(partition, now)):
                 job = None
-            elif gated:
-                job = self._pass_gates(partition, now)
+            elif partition.ready:
+                job = partition.ready.popleft()
             else:
-                job = partition.next_job(now)
+                job = partition.open_next(now)
             if job is not None:
-                if not first:
+                if in_turn:
                     rotation.rotate(-1)
                 partition.running += 1
                 job.stage = RUNNING
                 return job
-            if not first:
+            if in_turn:
                 rotation.popleft().listed = False
                 if gated and (partition.ready or partition.ledger.queue) and not partition.draining:
-                    self._set_aside.append(partition)
+                    self._set_aside[partition] = None
         return None
 
-    def _pass_gates(self, partition: PartitionState, now: float) -> Job | None:
-        if now < partition.route.held_until:
-            return None
-        return partition.next_job(now, self._has_room_for_lane())
+    def _take_carefully(self, now: float) -> Task | None:
+        if self._chores:
+            self._chores[0].stage = RUNNING
+            return self._chores.popleft()
+        if not self._always_careful:
+            held = any(now < route.held_until for route in self.routes)
+            self.careful = self.tripped or held or bool(self._set_aside)
+        return self._take_probe(now) if self.tripped else self._take_call(now)
 
-    def _has_room_for_lane(self) -> bool:
-        if self._max_lanes is None:
+    def _is_gated(self, partition: PartitionState, now: float) -> bool:
+        if now < partition.route.held_until:
             return True
-        return sum(len(other.lanes.held) for other in self.partitions.values()) < self._max_lanes
+        if self._max_lanes is None or partition.ready:
+            return False
+        return sum(len(other.lanes.held) for other in self.partitions.values()) >= self._max_lanes
 
     def _take_call(self, now: float) -> Job | Batch | None:
         if self._rate is not None and now < self._rate.next_at:
             self.alert = True
             return None
-        self.reconsider(now)
-        task: Job | Batch | None = None
+        if self._set_aside:
+            self.reconsider(now)
+        task: Task | None
         for batcher in self.batchers:
             if now >= batcher.route.held_until and (task := batcher.next_batch(now)):
                 route = batcher.route
                 self.alert = True  # the next batch has another time
                 break
         else:
-            if (task := self._take_job(now, gated=True)) is None:
+            if type(task := self.take(now, True)) is not Job:
                 return None
             route = task.partition.route
         # A batch's records have paid already, unless it is sent again.
@@ -148,18 +149,9 @@ class Dispatcher:
 
     def reconsider(self, now: float) -> None:
         """Lists again the partitions whose gate has opened."""
-        if self._set_aside and self._has_room_for_lane():
-            waiting, self._set_aside = self._set_aside, []
-            for partition in dict.fromkeys(waiting):
-                if now < partition.route.held_until:
-                    self._set_aside.append(partition)
-                else:
-                    self.offer(partition)
-        elif self._set_aside:
-            self._set_aside = list(dict.fromkeys(self._set_aside))
-            for partition in self._set_aside:
-                if partition.ready and now >= partition.route.held_until:
-                    self.offer(partition)
+        for partition in [p for p in self._set_aside if p.draining or not self._is_gated(p, now)]:
+            del self._set_aside[partition]
+            self.offer(partition)
 
     def has_work(self, now: float) -> bool:
         """Whether a free worker might find something. It only reads, so it needs no lock."""

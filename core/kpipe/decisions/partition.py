@@ -37,18 +37,17 @@ class PartitionState:
         self.listed = False  # in the dispatcher's rotation
         self.draining = False  # nothing more may start
         self.ordered = mode != "parallel"
-        self._by_key = mode == "key_ordered"
+        self.can_overtake = self.ordered and route.policy.hands_over
+        self.by_key = mode == "key_ordered"
 
-    def next_job(self, now: float, may_open_lane: bool = True) -> Job | None:
-        """The oldest job that may run. Records are only sorted into lanes as they are reached, so
-        with quick functions hardly any lane ever exists."""
-        if self.ready:
-            return self.ready.popleft()
+    def open_next(self, now: float) -> Job | None:
+        """The first queued record whose lane is free. Records are only sorted into lanes as they
+        are reached, so with quick functions hardly any lane ever exists."""
         ledger, held = self.ledger, self.lanes.held
-        while ledger.queue and may_open_lane:
+        while ledger.queue:
             message = ledger.queue.popleft()
             offset = message.offset()
-            lane = message.key() if self._by_key else None if self.ordered else offset
+            lane = message.key() if self.by_key else None if self.ordered else offset
             job = ledger.open[offset] = Job(self, message, offset, lane, now)
             if lane not in held:
                 held[lane] = None

@@ -10,6 +10,7 @@ from kpipe.decisions.failure import Judge
 from kpipe.decisions.ledger import Ledger
 from kpipe.decisions.partition import Mode, PartitionState, RouteState
 from kpipe.decisions.settlement import Settlement
+from kpipe.decisions.streak import Streak
 from kpipe.decisions.tasks import CLOSING, HANDED_OVER, OVER, RUNNING, Batch, Chore, Failure, Job
 from kpipe.message import Message
 from kpipe.offsets import Partition
@@ -25,6 +26,7 @@ class Scheduler:
         self.counts = Counts()
         self.effects: list[Effect] = []
         self.judge = Judge(dispatcher, self.counts, self.effects, random)
+        self.streak: Streak | None = None
         self._mode = mode
         self._settlement = Settlement(dispatcher, self.judge, self.counts, self.effects)
         self._batches = BatchOutcome(dispatcher, self.judge, self._settlement)
@@ -33,6 +35,17 @@ class Scheduler:
         self.finish_batch = self._batches.finish
         self.answer = self._settlement.answer
         self.dead_letter_answered = self._settlement.dead_letter_answered
+
+    def begin_streak(self, job: Job, reach: int) -> Streak | None:
+        """For a job just taken. Whoever uses the scheduler next must first call `end_streak`."""
+        if not self.dispatcher.careful:
+            self.streak = Streak.begin(job, reach)
+        return self.streak
+
+    def end_streak(self) -> None:
+        if self.streak is not None:
+            streak, self.streak = self.streak, None
+            streak.end(self.counts)
 
     def finish_chore(self, chore: Chore, dropped: bool) -> None:
         chore.stage = OVER

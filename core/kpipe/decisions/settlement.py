@@ -47,7 +47,7 @@ class Settlement:
         if not partition.running:
             self._dispatcher.unserved.append(partition)
         if job.outputs is None and not partition.route.timed:
-            self._succeed(job, passed)
+            self._settle(job, passed)
         else:
             outputs = job.open_outputs()
             outputs.passed = passed
@@ -99,7 +99,7 @@ class Settlement:
         if self._dispatcher.probes:
             self._judge.end_probe(job, outputs.passed or None, now)
         if outputs.record is None:
-            self._succeed(job, outputs.passed)
+            self._settle(job, outputs.passed)
         else:
             result = Passed(outputs.record) if outputs.passed else Filtered(outputs.record)
             calls = [(fn, outputs.record) for fn in policy.on_filtered if not outputs.passed]
@@ -119,21 +119,19 @@ class Settlement:
 
     def _observed(self, job: Job, _dropped: bool) -> None:
         if job.stage == CLOSING:
-            self._succeed(job, job.open_outputs().passed)
+            self._settle(job, job.open_outputs().passed)
 
-    def _succeed(self, job: Job, passed: bool) -> None:
+    def _settle(self, job: Job, passed: bool | None) -> None:
+        """`passed` is `None` for a record that failed, which is counted already."""
+        partition, counts = job.partition, self._counts
         if passed:
-            self._counts.processed += 1
-        else:
-            self._counts.filtered += 1
-        self._settle(job)
-
-    def _settle(self, job: Job) -> None:
-        partition = job.partition
+            counts.processed += 1
+        elif passed is not None:
+            counts.filtered += 1
+        counts.unsettled_bytes -= len(job.message)
         job.stage = OVER
         del partition.ledger.open[job.offset]
-        self._counts.unsettled_bytes -= len(job.message)
-        if partition.route.policy.hands_over and partition.ordered:
+        if partition.can_overtake:
             partition.ledger.note_settled(job)
         if job.outputs is None or not job.outputs.lane_advanced:
             self.release(partition, job.lane)
@@ -226,7 +224,7 @@ class Settlement:
             handled = "The error handler did not return kpipe.DROP." if policy.error_handler else ""
             self._stop(job, failed, handled)
             return
-        self._settle(job)
+        self._settle(job, None)
 
     def _stop(self, job: Job, failed: Failed, detail: str = "") -> None:
         """The record stays unsettled and keeps its lane, and nothing more starts."""

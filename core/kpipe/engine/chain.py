@@ -8,6 +8,7 @@ from inspect import isawaitable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
+from kpipe.decisions.streak import Streak
 from kpipe.decisions.tasks import RUNNING, Delivery, Failure, FlushFirst, Job
 from kpipe.engine.copies import snapshot
 from kpipe.engine.links import END, Host, Link
@@ -38,11 +39,26 @@ _PLAIN: set[type] = {dict, list, tuple, str, bytes, int, float, bool}
 _MOST_PLAIN_TYPES = 1000
 
 
-async def run_chain(job: Job, link: Link, value: Any, envelope: Envelope, host: Host) -> bool:
-    """Returns whether an output reached the terminal."""
+async def run_chain(
+    job: Job,
+    link: Link | None,
+    value: Any,
+    envelope: Envelope,
+    host: Host,
+    streak: Streak | None = None,
+) -> bool:
+    """Returns whether an output reached the terminal.
+
+    With no `link` it begins at the job's bytes, and goes on through the streak's records. It is one
+    long function because each call or coroutine here adds a tenth to the time for a record.
+    """
     while job.stage == RUNNING:
+        if link is None:
+            value, link = job.message.value(), job.partition.route.chain.value
+            if value is None:
+                value, link = TOMBSTONE, job.partition.route.chain.tombstone
         job.step = link.name
-        kind = link.kind
+        kind, call = link.kind, link.call
         try:
             if link.takes_record:
                 item = record_of(job.message, value, envelope)
@@ -52,17 +68,19 @@ async def run_chain(job: Job, link: Link, value: Any, envelope: Envelope, host: 
                     delivery = Delivery(job, link.name, link.sink)
                     pending = job.open_outputs().pending
                     item._receipt = partial(host.answer, delivery)
-                result = link.call(item)
+                result = call(item)
             else:
-                result = link.call(value)
-            plain = type(result) in _PLAIN
-            if plain:
-                if kind <= MAP:
-                    value, link = result, link.next
-                    continue
-            else:
-                while result is not None and is_pending(result, link.name, kind):
-                    result = await host.wait(result)
+                result = call(value)
+            if type(result) is CoroutineType and host.has_loop:
+                result = await result
+            if result is not None:
+                if type(result) in _PLAIN:
+                    if kind <= MAP:
+                        value, link = result, link.next
+                        continue
+                else:
+                    while is_pending(result, link.name, kind):
+                        result = await host.wait(result)
         except NotReady as unready:
             await host.wait(unready.future)
             continue
@@ -72,40 +90,47 @@ async def run_chain(job: Job, link: Link, value: Any, envelope: Envelope, host: 
             raise Reject(f"the record cannot be decoded: {describe(error)}") from error
 
         if kind == SINK:
-            pass
-        elif kind <= MAP or kind == FILTER_MAP:
-            if result is DROP or (result is None and kind == FILTER_MAP):
-                return _ends_here(job, link, value, envelope, False)
-            if result is None and kind == MAP and value is not None:
-                raise _forgot_to_return(link)
-            link, value, envelope = _follow(job, link, result, envelope)
-            continue
+            passed = True
         elif kind == FILTER:
-            if not result or result is DROP:
-                return _ends_here(job, link, value, envelope, False)
-            link = link.next
-            continue
+            if result and result is not DROP:
+                link = link.next
+                continue
+            passed = False
         elif kind == DEFERRED_SINK:
             pending.append(delivery)
+            passed = True
         elif kind == BATCH_SINK:
-            job.open_outputs().pending.append(
-                Delivery(job, link.name, link.sink, link.batcher, result)
-            )
+            delivery = Delivery(job, link.name, link.sink, link.batcher, result)
+            job.open_outputs().pending.append(delivery)
+            passed = True
+        elif kind <= MAP or kind == FILTER_MAP:
+            if result is not DROP and (result is not None or kind != FILTER_MAP):
+                if result is None and kind == MAP and value is not None:
+                    raise _forgot_to_return(link)
+                link, value, envelope = _follow(job, link, result, envelope)
+                continue
+            passed = False
         elif kind == FLAT_MAP:
-            passed = await _run_each(job, link, result, envelope, host)
-            return passed or _ends_here(job, link, value, envelope, False)
+            if await _run_each(job, link, result, envelope, host):
+                return True
+            passed = False
         elif kind == MULTI_SINK:
             await _run_every_sink(job, link, value, envelope, host)
             return True
-        elif kind == RESTORE:
-            if result is None:
-                return False
-            job.message, link = result, link.next
+        elif (link := _next_after(job, link, result)) is not None:
             continue
         else:
-            link = _next_after(job, link, result)
-            continue
-        return not link.observed or _ends_here(job, link, value, envelope, True)
+            return False
+
+        if link.observed:
+            _keep_for_observers(job, value, envelope, passed)
+        if streak is None or job.outputs is not None:
+            return passed
+        if not passed:
+            streak.filtered.append(job.message)
+        if (message := next(streak.upcoming, None)) is None:
+            return passed
+        job.message, link, envelope = message, None, None
     return False
 
 
@@ -114,7 +139,7 @@ def is_pending(result: object, step: str, kind: int) -> bool:
     cls = type(result)
     if cls is CoroutineType:
         return True
-    if cls in _PLAIN:
+    if cls in _PLAIN or result is None:
         return False
     if isawaitable(result) or isinstance(result, Future):
         return True
@@ -124,7 +149,7 @@ def is_pending(result: object, step: str, kind: int) -> bool:
                 f"{step} returned a {cls.__name__} object, so its work was never done. Return a "
                 "value or a list; for several outputs, use flat_map."
             )
-    elif not isinstance(result, Record | Marker | None) and len(_PLAIN) < _MOST_PLAIN_TYPES:
+    elif not isinstance(result, Record | Marker) and len(_PLAIN) < _MOST_PLAIN_TYPES:
         _PLAIN.add(cls)
     return False
 
@@ -147,22 +172,25 @@ def _follow(job: Job, link: Link, result: Any, envelope: Envelope) -> tuple[Link
     return following, result, envelope
 
 
-def _next_after(job: Job, link: Link, result: Any) -> Link:
+def _next_after(job: Job, link: Link, result: Any) -> Link | None:
     if link.kind == WHEN:
         return link.branches[bool(result)]
     if link.kind == SWITCH:
         return link.branches[result]
     if link.kind == FLUSH and not (job.history and job.history.flushed):
         raise FlushFirst
+    if link.kind == RESTORE:
+        job.open_outputs()  # ends a streak, which could not tell what the job has reached
+        if result is None:
+            return None
+        job.message = result
     return link.next
 
 
-def _ends_here(job: Job, link: Link, value: Any, envelope: Envelope, passed: bool) -> bool:
-    if link.observed:
-        outputs = job.open_outputs()
-        if passed or not outputs.passed:
-            outputs.record, outputs.passed = record_of(job.message, value, envelope), passed
-    return passed
+def _keep_for_observers(job: Job, value: Any, envelope: Envelope, passed: bool) -> None:
+    outputs = job.open_outputs()
+    if passed or not outputs.passed:
+        outputs.record, outputs.passed = record_of(job.message, value, envelope), passed
 
 
 async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: Host) -> bool:

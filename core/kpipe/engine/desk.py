@@ -35,6 +35,25 @@ class Bell:
             self._rung = False
 
 
+class SchedulerLock:
+    """Held for every use of the scheduler, and never for I/O."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.bare = threading.Lock()
+        self._scheduler = scheduler
+
+    def __enter__(self) -> None:
+        self.bare.acquire()
+        try:
+            self._scheduler.end_streak()
+        except BaseException:
+            self.bare.release()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self.bare.release()
+
+
 class Deadlines:
     """A stop's time limit, shared out so that each stage leaves some for the next."""
 
@@ -49,7 +68,7 @@ class Desk:
     def __init__(self, plan: Plan, scheduler: Scheduler) -> None:
         self.plan = plan
         self.scheduler = scheduler
-        self.lock = threading.Lock()  # held for every call of the scheduler, and never for I/O
+        self.lock = SchedulerLock(scheduler)
         self.answers: deque[tuple[Delivery, BaseException | None]] = deque()
         self.pacer_bell = Bell()
         self.poller_bell = Bell()

@@ -16,6 +16,8 @@ Call = Callable[[Any], Any]
 class Host(Protocol):
     """What a chain needs of its driver."""
 
+    has_loop: bool  # a coroutine can be awaited as it is
+
     def adapt(self, fn: Call, *, may_run_inline: bool) -> Call:
         """A form of the plain `fn` that a worker may call. It may return an awaitable."""
 

@@ -34,7 +34,7 @@ class LoopDriver(Driver):
     def __init__(
         self, desk: Desk, limit: int, loop: asyncio.AbstractEventLoop, is_host: bool
     ) -> None:
-        super().__init__(desk, limit)
+        super().__init__(desk, limit, has_loop=True)
         self._loop = loop
         self._is_host = is_host
         self._workers: set[Worker] = set()

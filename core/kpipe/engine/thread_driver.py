@@ -50,7 +50,7 @@ class ThreadDriver(Driver):
     quick function runs on one thread, at the speed of a loop, and a slow one gets concurrency."""
 
     def __init__(self, desk: Desk, limit: int, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__(desk, limit)
+        super().__init__(desk, limit, has_loop=False)
         self._loop = loop
         self._lock = threading.Lock()
         self._awake = 0

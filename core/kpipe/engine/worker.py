@@ -12,20 +12,23 @@ from kpipe.engine.chain import is_pending, run_chain
 from kpipe.engine.desk import Desk
 from kpipe.engine.links import Call
 from kpipe.functions import is_async, name_of
-from kpipe.record import DROP, TOMBSTONE
+from kpipe.record import DROP
 from kpipe.steps import PEEK
 
 log = logging.getLogger("kpipe")
 
 # How long a worker may run record after record, with no other getting a turn, before it rests.
 SPRINT_SECONDS = 0.002
+_STREAK_SECONDS = 0.001
+_LONGEST_STREAK = 255
 
 
 class Driver(ABC):
     """Gives workers their threads or their loop, and decides how many are awake."""
 
-    def __init__(self, desk: Desk, limit: int) -> None:
+    def __init__(self, desk: Desk, limit: int, has_loop: bool) -> None:
         self.desk = desk
+        self.has_loop = has_loop
         self.limit = limit
         self.answer = desk.answer
         self.last: Worker | None = None  # to finish a task
@@ -59,7 +62,7 @@ class Driver(ABC):
 
 
 class Worker:
-    __slots__ = ("cancelled", "driver", "handle", "task")
+    __slots__ = ("_reach", "cancelled", "driver", "handle", "task")
 
     handle: Any  # the driver's
 
@@ -67,6 +70,7 @@ class Worker:
         self.driver = driver
         self.task: Task | None = None
         self.cancelled = False
+        self._reach = 0  # how many records to go through in one streak
 
     async def work(self) -> bool:
         """Returns False when there is nothing to do, and True when it is time to rest."""
@@ -74,7 +78,7 @@ class Worker:
         desk = driver.desk
         scheduler, dispatcher = desk.scheduler, desk.scheduler.dispatcher
         take, finish_job = scheduler.take, scheduler.finish_job
-        acquire, release = desk.lock.acquire, desk.lock.release
+        acquire, release = desk.lock.bare.acquire, desk.lock.bare.release
         task: Task | None = None
         outcome: Any = None
         rests = False
@@ -86,6 +90,8 @@ class Worker:
             while not acquire(False):
                 sleep(0)
             try:
+                if scheduler.streak is not None:
+                    scheduler.end_streak()
                 if type(task) is Job:
                     finish_job(task, outcome, now)
                 elif type(task) is Batch:
@@ -93,6 +99,9 @@ class Worker:
                 elif type(task) is Chore:
                     scheduler.finish_chore(task, outcome)
                 task = self.task = None if rests else take(now)
+                streak = None
+                if self._reach and type(task) is Job:
+                    streak = scheduler.begin_streak(task, self._reach)
             finally:
                 release()
             if dispatcher.alert:
@@ -103,11 +112,7 @@ class Worker:
             task.worker = self
             try:
                 if type(task) is Job:
-                    chain, data = task.partition.route.chain, task.message.value()
-                    if data is not None:
-                        outcome = await run_chain(task, chain.value, data, None, driver)
-                    else:
-                        outcome = await run_chain(task, chain.tombstone, TOMBSTONE, None, driver)
+                    outcome = await run_chain(task, None, None, None, driver, streak)
                 elif type(task) is Batch:
                     outcome = await write_batch(task, driver)
                 elif type(task) is Chore:
@@ -116,11 +121,15 @@ class Worker:
                 raise
             except BaseException as error:
                 outcome = self._failed(task, driver.blame(self, error))
-            now = monotonic()
+            started, now = now, monotonic()
             if driver.last is self:
                 rests = now > sprint_ends
+                if now - started > _STREAK_SECONDS or type(task) is not Job or task.outputs:
+                    self._reach //= 2
+                elif self._reach < _LONGEST_STREAK:
+                    self._reach = 2 * self._reach + 1
             else:
-                driver.last, sprint_ends = self, now + SPRINT_SECONDS
+                driver.last, sprint_ends, self._reach = self, now + SPRINT_SECONDS, 0
                 rests = driver.crowded or self.cancelled
 
     def _failed(self, task: Task, error: BaseException) -> object:
