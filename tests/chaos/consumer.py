@@ -1,0 +1,103 @@
+"""One consumer process. Its argument is the JSON that `Group` gives it."""
+
+import asyncio
+import json
+import logging
+import os
+import select
+import sys
+import threading
+import time
+from pathlib import Path
+from random import Random
+from types import SimpleNamespace
+
+import kpipe
+from tests.chaos import journal, numbers
+
+given = SimpleNamespace(**json.loads(sys.argv[1]))
+random = Random(f"{given.seed} {given.process}")
+
+
+def validate(row):
+    if row["number"] % numbers.REJECTED_BY_STEP_EVERY == 0:
+        raise kpipe.Reject("a bad record")
+    return row
+
+
+def flake(failing_share):
+    """Fails at random. Returns how long to take, which is now and then long."""
+    chance = random.random()
+    if chance < failing_share:
+        raise OSError("flaky") if chance > failing_share / 5 else kpipe.Unavailable("flaky")
+    return 0.05 if chance > 0.99 else 0
+
+
+def write(rows):
+    written = [row["number"] for row in rows]
+    if any(number % numbers.REJECTED_BY_SINK_EVERY == 0 for number in written):
+        raise kpipe.Reject("a bad row")
+    journal.append(given.journal, journal.WROTE, given.process, written)
+
+
+def flaky_step(_):
+    if seconds := flake(0.005):
+        time.sleep(seconds)
+
+
+def plain_sink(row):
+    flaky_step(row)
+    write([row])
+
+
+async def async_sink(row):
+    if seconds := flake(0.005):
+        await asyncio.sleep(seconds)
+    write([row])
+
+
+def batch_sink(rows):
+    time.sleep(flake(0.1))
+    write(rows)
+
+
+def build():
+    stream = (
+        kpipe.json(given.topic, given.config)
+        .filter(lambda row: not numbers.is_filtered(row["number"]))
+        .pipe(validate)
+        .with_retry(20, backoff=0.02)
+        .with_dead_letter_topic(given.dead_letter_topic)
+    )
+    if given.dsn:
+        from kpipe_postgres_sink import PostgresSink
+
+        sink = PostgresSink(given.dsn, given.table, exactly_once=True)
+        return stream.peek(flaky_step).to_batch(sink, size=100, max_age=0.1)
+    stream = stream.on_assigned(note_assigned)
+    if given.process % 3 == 2:
+        return stream.to_batch(batch_sink, size=100, max_age=0.1)
+    return stream.to_custom(async_sink if given.process % 3 else plain_sink)
+
+
+def note_assigned(partitions):
+    journal.append(given.journal, journal.ASSIGNED, given.process, [p for _, p in partitions])
+
+
+def show_when_busy(handle):
+    """Touches a file while records are settling and others are in flight. Ends with the parent."""
+    processed = 0
+    while not select.select([sys.stdin], [], [], 0.05)[0]:
+        metrics = handle.metrics()
+        if metrics.in_flight and metrics.messages_processed > processed:
+            Path(given.busy_file).touch()
+        processed = metrics.messages_processed
+    os._exit(1)
+
+
+logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+build().run(
+    on_start=lambda handle: threading.Thread(
+        target=show_when_busy, args=[handle], daemon=True
+    ).start()
+)

@@ -1,0 +1,173 @@
+"""A consumer group of real processes, and the faults that strike one of them."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+from tests.bed.waiting import wait_until
+from tests.chaos import journal, numbers
+from tests.chaos.checker import check
+
+MEMBERS = 3
+SESSION_SECONDS = 3
+FREEZE_SECONDS = SESSION_SECONDS + 1.5
+PATIENCE_SECONDS = 90
+
+_BUSY_WITHIN_SECONDS = 0.06
+
+
+class Member:
+    def __init__(self, number, folder, settings):
+        self.number = number
+        self.log = folder / f"{number}.log"
+        self.thaw = None
+        self._busy_file = folder / f"{number}.busy"
+        given = json.dumps({**settings, "process": number, "busy_file": str(self._busy_file)})
+        with self.log.open("wb") as log:
+            # In a process group of its own, a frozen one is ended by the system if we are killed.
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "tests.chaos.consumer", given],
+                cwd=Path(__file__).parents[2],
+                stdin=subprocess.PIPE,
+                stderr=log,
+                process_group=0,
+            )
+
+    def is_busy(self):
+        if self.thaw is not None and self.thaw.is_alive():
+            return False
+        touched = self._busy_file.stat().st_mtime if self._busy_file.exists() else 0
+        return time.time() - touched < _BUSY_WITHIN_SECONDS
+
+    def end(self):
+        if self.thaw is not None:
+            self.thaw.cancel()
+        self.process.kill()
+        self.process.communicate()
+
+    def ending(self):
+        return f"{self.log} ended with {self.process.returncode}:\n{self.log.read_text()[-3000:]}"
+
+
+class Group:
+    """With a `database` it writes to a table exactly once, and otherwise to a journal."""
+
+    def __init__(self, protocol, database, kafka, topic, folder, seed):
+        self.name = f"{'exactly' if database else 'at-least'}-once-{protocol}"
+        self.exactly_once = database is not None
+        self.faults = Counter()
+        self._database, self._kafka, self._topic = database, kafka, topic
+        self._folder = folder / self.name
+        self._folder.mkdir()
+        self._journal = self._folder / "journal"
+        self._dead_letter_topic = kafka.topic()
+        self._random = Random(f"{seed} {self.name}")
+        self._members, self._leavers, self._started = [], [], []
+        config = {"group.id": self.name, "group.protocol": protocol}
+        config |= {"reconnect.backoff.max.ms": 500}
+        if protocol == "classic":  # KIP-848 leaves these to the broker
+            config |= {"session.timeout.ms": SESSION_SECONDS * 1000, "heartbeat.interval.ms": 200}
+        self._table = f"numbers_{protocol}"
+        self._settings = {
+            "topic": topic,
+            "config": kafka.config(**config),
+            "dead_letter_topic": self._dead_letter_topic,
+            "journal": str(self._journal),
+            "dsn": database and database.dsn,
+            "table": self._table,
+            "seed": seed,
+        }
+        if database:
+            database.run(
+                f"CREATE TABLE {self._table} (place bigserial, "
+                f"number integer CHECK (number % {numbers.REJECTED_BY_SINK_EVERY} <> 0))"
+            )
+
+    def close(self):
+        for member in self._started:
+            member.end()
+
+    def fill(self):
+        while len(self._members) < MEMBERS:
+            self._started.append(Member(len(self._started), self._folder, self._settings))
+            self._members.append(self._started[-1])
+
+    def busy_member(self):
+        """Waits for one that has records in flight."""
+
+        def busy():
+            self._require_alive()
+            return [member for member in self._members if member.is_busy()]
+
+        try:
+            return self._random.choice(wait_until(busy, PATIENCE_SECONDS))
+        except AssertionError as error:
+            raise AssertionError(f"{self.name} has stalled") from error
+
+    def kill(self):
+        victim = self.busy_member()
+        victim.end()
+        self._members.remove(victim)
+        self.fill()
+
+    def freeze(self):
+        victim = self.busy_member()
+        victim.process.send_signal(signal.SIGSTOP)
+        victim.thaw = threading.Timer(FREEZE_SECONDS, self._thaw, [victim])
+        victim.thaw.start()
+
+    def _thaw(self, member):
+        journal.append(self._journal, journal.THAWED, member.number, [0])
+        member.process.send_signal(signal.SIGCONT)
+
+    def leave(self):
+        self._dismiss(self.busy_member())
+
+    def _dismiss(self, member):
+        member.process.terminate()
+        self._members.remove(member)
+        self._leavers.append(member)
+
+    def join(self):
+        self.busy_member()
+        self.fill()
+
+    def _require_alive(self):
+        for member in self._members:
+            if member.process.poll() is not None:
+                raise RuntimeError(member.ending())
+
+    def finish(self):
+        """Waits until everything is committed, and stops each member gracefully."""
+        for member in self._members:
+            if member.thaw is not None:
+                member.thaw.join()
+        ends = self._kafka.end_offsets(self._topic)
+
+        def caught_up():
+            self._require_alive()
+            return self._kafka.committed(self.name, self._topic) == ends
+
+        wait_until(caught_up, PATIENCE_SECONDS)
+        for member in self._members.copy():
+            self._dismiss(member)
+        for member in self._leavers:
+            # One that is still starting has no handler for the signal yet.
+            if member.process.wait(PATIENCE_SECONDS) not in (0, -signal.SIGTERM):
+                raise RuntimeError(member.ending())
+
+    def findings(self, total):
+        letters = self._kafka.read(self._dead_letter_topic)
+        dead = [json.loads(letter.value())["number"] for letter in letters]
+        if not self.exactly_once:
+            return check(journal.read(self._journal), dead, total)
+        # No key may ever go back, so the table is judged as the work of one unbroken owner.
+        rows = self._database.column(f"SELECT number FROM {self._table} ORDER BY place")
+        entries = [(journal.ASSIGNED, 0, partition) for partition in range(numbers.PARTITIONS)]
+        return check(entries + [(journal.WROTE, 0, number) for number in rows], dead, total)
