@@ -1,5 +1,6 @@
 import threading
 import time
+from random import Random
 
 import pytest
 
@@ -227,3 +228,45 @@ def test_a_batch_that_times_out_is_sent_again_whole_once_the_call_has_ended(scen
     release.set()
     wait_until(lambda: scene.committed() == 8)
     assert calls == [[0, 1, 2, 3], [0, 1, 2, 3], [4, 5, 6, 7]]
+
+
+def test_a_stop_does_not_wait_for_a_batch_that_is_waiting_out_an_outage(scene):
+    sink = BatchSink(always(kpipe.Unavailable(), 4))
+    handle = scene.start(scene.stream(range(12), key="one").to_batch(sink, size=4))
+    wait_until(lambda: handle.metrics().processing_errors)
+    assert handle.shutdown_gracefully()
+    assert (sink.written, scene.committed()) == ([0, 1, 2, 3], 4)
+
+
+def test_the_flush_at_a_stop_still_finds_a_bad_record_and_dead_letters_it(scene):
+    step, sink = Sink(), BatchSink(always(OSError(), 2))
+    stream = scene.stream(range(6), key="one").peek(step).with_dead_letter_topic(scene.dlq)
+    handle = scene.start(stream.to_batch(sink, max_age=HOUR))
+    wait_until(lambda: len(step.calls) == 6)
+    assert handle.shutdown_gracefully()
+    assert (sink.written, scene.dead_values(), scene.committed()) == ([0, 1, 3, 4, 5], [2], 6)
+
+
+@pytest.mark.parametrize("mode", ["key_ordered", "sequential"])
+def test_every_kind_of_failure_at_once_loses_repeats_and_reorders_nothing(scene, driver, mode):
+    random, written = Random(1), []
+
+    def flaky_step(n):
+        if random.random() < 0.01:
+            raise OSError
+
+    def save(values):
+        chance = random.random()
+        if chance < 0.2:
+            raise OSError if chance < 0.18 else kpipe.Unavailable(retry_after=0.001)
+        if any(n % 97 == 0 for n in values):
+            raise kpipe.Reject
+        done = random.randrange(len(values)) if chance > 0.8 else len(values)
+        written.extend(values[:done])
+        return kpipe.BatchResult(range(done))
+
+    stream = scene.stream(range(2000), key=modulo(7), partitions=3).with_processing_mode(mode)
+    stream = stream.peek(flaky_step).with_retry(1000, 0.001).with_backpressure(200).skip_failed()
+    stream = stream.with_circuit_breaker(1, 3, 0.01).with_timeout(30).with_rate_limit(1e6)
+    stream.to_batch(driver(save), size=30, max_age=0.01).run(until_caught_up=True)
+    assert by_key(written, 7) == by_key([n for n in range(2000) if n % 97], 7)

@@ -76,3 +76,17 @@ def test_completing_without_asking_for_it_stops_the_pipeline_and_names_the_optio
     pipeline = scene.stream([1]).skip_failed().to_custom(kpipe.Record.complete, record=True)
     with pytest.raises(kpipe.PipelineError, match="with_manual_completion"):
         pipeline.run(until_caught_up=True)
+
+
+def test_a_completion_that_comes_after_the_partition_has_left_is_ignored(scene):
+    stream = scene.stream(range(2), partitions=2, partition=int).with_drain_timeout(revoke=0.05)
+    _, first = start(scene, stream)
+    wait_until(lambda: len(first) == 2)
+    _, second = start(scene, stream)
+    [moved] = wait_until(lambda: second)
+    for record in first:
+        record.complete()
+    wait_until(lambda: scene.committed() == 1)
+    assert scene.kafka.committed(scene.group, scene.topic).get(moved.partition, 0) == 0
+    moved.complete()
+    wait_until(lambda: scene.committed() == 2)

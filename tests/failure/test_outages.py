@@ -3,6 +3,8 @@
 import asyncio
 import threading
 import time
+from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 
@@ -144,3 +146,23 @@ def test_an_exception_that_python_treats_specially_fails_only_its_record(scene, 
     handle = scene.start(stream.to_custom(driver(sink)))
     wait_until(lambda: scene.committed() == 3 or done.is_set(), 10)
     assert (handle.error, sorted(sink.written)) == (None, [0, 2])
+
+
+@pytest.mark.parametrize("retry_after", [-1, 0, float("nan"), "0.01", timedelta(seconds=0.01)])
+def test_an_odd_retry_after_does_not_strand_the_record(scene, retry_after):
+    sink = Sink(at_first(1, kpipe.Unavailable(retry_after=retry_after)))
+    scene.start(scene.stream(range(3)).to_custom(sink))
+    wait_until(lambda: scene.committed() == 3, 10)
+
+
+def test_an_async_call_that_swallows_its_cancellation_has_still_timed_out(scene):
+    written = []
+
+    async def look_up(n):
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(3600 if n == 0 else 0)
+        return n
+
+    stream = scene.stream(range(3), key="one").pipe(look_up).with_timeout(0.3).skip_failed()
+    stream.to_custom(written.append).run(until_caught_up=True)
+    assert written == [1, 2]
