@@ -46,8 +46,9 @@ _PRODUCER_DEFAULTS = {
     "message.max.bytes": 100 << 20,
     # Backpressure bounds the queue.
     "queue.buffering.max.messages": 0,
-    # Wait for a missing topic as long as the client allows, which is an hour.
-    "topic.metadata.propagation.max.ms": 3_600_000,
+    # Wait for a missing topic as long as the client can, 35 minutes. It accepts more, but then
+    # overflows 32 bits of microseconds and does not wait at all.
+    "topic.metadata.propagation.max.ms": 2**31 // 1000,
     "topic.metadata.refresh.interval.ms": 30_000,
 }
 

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import UTC, datetime
 from functools import partial
@@ -19,6 +19,7 @@ from kpipe.record import Record
 from kpipe.results import Failed, Filtered, Passed
 from kpipe.settings import Moment, combine
 
+ClientFactory = Callable[[dict[str, Any]], Any]
 Lifespan = Callable[[], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 
 
@@ -147,6 +148,20 @@ class ConsumerOptions(Settable):
             raise ConfigError(f"with_range's start, {start}, is not before its end, {end}.")
         return self._set(range_start=start, range_end=end)
 
+    def with_batch_delay(self, d: Duration) -> Self:
+        """Rests for `d` after each polled batch. Commits and running calls go on."""
+        return self._set(batch_delay=seconds("The batch delay", d, zero=True))
+
+    def with_clients(
+        self, *, consumer: ClientFactory | None = None, producer: ClientFactory | None = None
+    ) -> Self:
+        """Has these functions make the confluent-kafka clients, from kpipe's finished settings."""
+        given = {"consumer_factory": consumer, "producer_factory": producer}
+        factories = {key: factory for key, factory in given.items() if factory is not None}
+        for factory in factories.values():
+            check_function("with_clients", factory)
+        return self._set(**factories)
+
     def on_assigned(self, fn: Callable[[list[Partition]], object]) -> Self:
         """Runs before any record of these partitions."""
         return self._observe("on_assigned", "on_assigned", fn)
@@ -222,6 +237,16 @@ class RouteOptions(Settable):
     def with_manual_completion(self) -> Self:
         """The sink only takes the record over. It settles on `record.complete()`."""
         return self._set(manual_completion=True)
+
+    def with_distribution(self, fn: Callable[[Record[Any]], Hashable]) -> Self:
+        """Within each partition, keeps in order the records for which `fn` returns the same thing.
+
+        `fn` is given the undecoded record. It must be plain and quick: nothing starts meanwhile.
+        """
+        check_function("with_distribution", fn)
+        if is_async(fn):
+            raise ConfigError("with_distribution takes a plain function: it may not wait.")
+        return self._set(distribution=fn)
 
     def forward_tombstones(self) -> Self:
         """Tombstones skip every step, and reach the sink as `kpipe.TOMBSTONE`."""

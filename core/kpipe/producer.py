@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self
 
@@ -21,13 +22,14 @@ log = logging.getLogger("kpipe")
 
 Done = Callable[[BaseException | None], None]
 
+client_factory: ContextVar[Callable[[dict[str, Any]], Any] | None] = ContextVar(
+    "kpipe.producer.client_factory", default=None
+)
+"""Makes the client of each producer that is entered in this context."""
+
 _BUSY_PAUSE_SECONDS = 0.002
 _IDLE_PAUSE_SECONDS = 0.1
 _CLOSE_SECONDS = 0.5
-
-# The client accepts more, but then overflows 32 bits of microseconds and does not wait at all.
-_TOPIC_WAIT = "topic.metadata.propagation.max.ms"
-_LONGEST_TOPIC_WAIT_MS = 2**31 // 1000
 
 _BAD_RECORD = {
     KafkaError.MSG_SIZE_TOO_LARGE: (
@@ -50,8 +52,6 @@ class Producer:
 
     def __init__(self, config: Mapping[str, Any], report: Report, name: str) -> None:
         self._config, self._report, self._name = dict(config), report, name
-        if int(self._config.get(_TOPIC_WAIT, 0)) > _LONGEST_TOPIC_WAIT_MS:
-            self._config[_TOPIC_WAIT] = _LONGEST_TOPIC_WAIT_MS
         self._expected: set[str] = set()
         self._client: Any = None
         self._refusal: str | None = f"{name} is not running: enter it first."
@@ -66,7 +66,7 @@ class Producer:
         self._cold = set(self._expected)
         self._due = self._answered = False
         try:
-            client = confluent_kafka.Producer(
+            client = (client_factory.get() or confluent_kafka.Producer)(
                 self._watch.sampling(guarded(self._config, self._on_error))
             )
         except (KafkaException, TypeError, ValueError) as error:

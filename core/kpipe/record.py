@@ -59,6 +59,9 @@ class Headers(tuple[Header, ...]):
         return super().__contains__(item)
 
 
+_NO_HEADERS = Headers()
+
+
 def _header(name: object, value: object) -> Header:
     # The client would send a bytes name as its repr, and cut a name at a NUL.
     if not isinstance(name, str) or "\0" in name:
@@ -108,7 +111,8 @@ class Record(Generic[T_co]):
     @property
     def headers(self) -> Headers:
         if self._headers is None:
-            self._headers = Headers(read_headers(self._message))
+            found = read_headers(self._message)
+            self._headers = Headers(found) if found else _NO_HEADERS
         return self._headers
 
     @property
@@ -180,21 +184,23 @@ class Record(Generic[T_co]):
 
     def complete(self) -> None:
         """Confirms the record, from any thread. Only the first `complete` or `fail` counts."""
-        self._answer(None)
+        self.receipt(None)
 
     def fail(self, error: BaseException) -> None:
         """Fails this attempt, from any thread, as if the sink had raised `error`."""
         if not isinstance(error, BaseException):
             raise TypeError(f"fail() takes an exception, not {error!r}")
-        self._answer(error)
+        self.receipt(error)
 
-    def _answer(self, error: BaseException | None) -> None:
+    @property
+    def receipt(self) -> Receipt:
+        """`complete` and `fail` as one callback, given `None` or the error. It keeps no value."""
         if self._receipt is None:
             raise ConfigError(
                 "complete() and fail() are for the record that the sink is given under "
                 "with_manual_completion()."
             )
-        self._receipt(error)
+        return self._receipt
 
     def _fields(self) -> tuple[Any, ...]:
         place = self.topic, self.partition, self.offset

@@ -36,6 +36,9 @@ class ConsumerSettings:
     offset_store: tuple[Any, Mapping[str, Any]] | None = None  # a name or object, and its options
     range_start: Moment | None = None
     range_end: Moment | None = None
+    consumer_factory: Callable[[dict[str, Any]], Any] | None = None
+    producer_factory: Callable[[dict[str, Any]], Any] | None = None
+    batch_delay: float = 0.0
     lifespans: tuple[Callable[[], Any], ...] = ()
     on_assigned: tuple[Observer, ...] = ()
     on_revoked: tuple[Observer, ...] = ()
@@ -54,6 +57,7 @@ class RouteSettings:
     error_handler: Observer | None = None
     skip_failed: bool = False
     manual_completion: bool = False
+    distribution: Observer | None = None
     tombstones: Literal["forward", "skip"] | Observer | None = None
     on_failed: tuple[Observer, ...] = ()
     on_filtered: tuple[Observer, ...] = ()

@@ -21,6 +21,8 @@ BATCH_SINK: Final = 10
 MULTI_SINK: Final = 11  # every branch runs, and the step itself has no function
 RESTORE: Final = 12  # it is the message to run in this one's place, or None to filter it
 FLUSH: Final = 13  # the rest waits until what its lane has in batches is written
+MIDDLEWARE: Final = 14  # it has run the rest, and says whether an output reached the terminal
+CHECK_LANE: Final = 15  # fails the record if its lane could not be chosen
 
 SINKS: Final = frozenset({SINK, DEFERRED_SINK, BATCH_SINK})
 
@@ -35,6 +37,7 @@ class Step:
     branches: Mapping[Hashable, Sequence["Step"]] = field(default_factory=dict)
     batch_size: int = 0
     batch_max_age: float = 0.0
+    takes_message: bool = False  # as a second argument; only for a nonblocking step
 
 
 def user_step(kind: int, where: str, fn: Any, record: bool = False) -> Step:

@@ -6,12 +6,24 @@ from functools import partial
 from kpipe.decisions.dispatch import Dispatcher
 from kpipe.decisions.failure import Judge, is_fatal
 from kpipe.decisions.settlement import Settlement
-from kpipe.decisions.tasks import HANDED_OVER, OVER, Batch, BatchLane, Delivery, Failure, History
+from kpipe.decisions.tasks import HANDED_OVER, OVER, Batch, BatchLanes, Delivery, Failure, History
 from kpipe.errors import Reject
 
 # After this many halvings with no success the sink is taken to fail on everything, and each part
 # that is left gets one call. Finding one bad record among a million takes 20.
 _MOST_FRUITLESS_SPLITS = 24
+
+
+class _Stalled:
+    """The lanes of a batch that cannot go on at once."""
+
+    batch: Batch  # their own, once the call has returned
+
+    def __init__(self, now: float) -> None:
+        self.lanes: BatchLanes = {}
+        self.resend: list[Delivery] = []
+        self.until = now
+        self.undecided = 1  # the call's return, and each record that may yet stop the pipeline
 
 
 class BatchOutcome:
@@ -25,9 +37,9 @@ class BatchOutcome:
     ) -> None:
         """The call returned, with the errors of some records by index, or raised."""
         batch.batcher.running.remove(batch)
-        self._dispatcher.alert = True
+        self._dispatcher.careful = self._dispatcher.alert = True
         if batch.after_return is not None:
-            batch.after_return(now)
+            batch.after_return()
             batch.after_return = None
             return
         batch.batcher.route.deadlines.pop(batch, None)
@@ -44,14 +56,14 @@ class BatchOutcome:
         else:
             bad_data = all(isinstance(error, Reject) for error in failed.values())
             self._judge.end_probe(batch, None if bad_data else False, now)
-        self._proceed(batch, *self._answer(batch, failed, now), now)
+        self._proceed(batch, self._answer(batch, failed, now))
 
     def time_out(self, batch: Batch, error: BaseException, now: float) -> None:
         """Fails the attempt now. Nothing else of its lanes is sent until the call returns."""
         batch.stage = OVER
         self._judge.end_probe(batch, False, now)
         failed = dict.fromkeys(range(len(batch.sending)), error)
-        batch.after_return = partial(self._proceed, batch, *self._answer(batch, failed, now))
+        batch.after_return = partial(self._proceed, batch, self._answer(batch, failed, now))
 
     def _may_halve(self, batch: Batch, error: BaseException) -> bool:
         if len(batch.sending) == 1 or is_fatal(error):
@@ -71,17 +83,12 @@ class BatchOutcome:
             batch.fruitless_splits += not isinstance(error, Reject)
             batch.batcher.proceed(batch)
 
-    def _answer(
-        self, batch: Batch, failed: Mapping[int, BaseException], now: float
-    ) -> tuple[list[Delivery], set[BatchLane], float | None]:
-        """Returns what to resend, the lanes that wait for it, and how long (`None`: for good)."""
+    def _answer(self, batch: Batch, failed: Mapping[int, BaseException], now: float) -> _Stalled:
         policy, answer = batch.batcher.route.policy, self._settlement.answer
-        resend: list[Delivery] = []
-        lanes: set[BatchLane] = set()
-        longest, stops = 0.0, False
+        stalled = _Stalled(now)
         outage: History | None = None
         for index, output in enumerate(batch.parts.pop()):
-            if index not in failed or output.job.stage != HANDED_OVER:
+            if index not in failed or output.job.stage != HANDED_OVER or output.answered:
                 answer(output, None, now)
                 continue
             error = failed[index]
@@ -98,31 +105,39 @@ class BatchOutcome:
                 outages = history.outages
                 delay = self._judge.judge(output.job, failure, history, now)
                 outage = history if history.outages > outages else outage
-            if delay is not None:
-                resend.append(output)
-                lanes.add(output.lane)
-                longest = max(longest, delay)
-                continue
-            failure = Failure(history.error or error, output.step, output.sink, history.attempts)
-            if policy.may_let_go and not is_fatal(failure.error):
-                answer(output, failure, now)
+            if delay is None:
+                failure = Failure(
+                    history.error or error, output.step, output.sink, history.attempts
+                )
+                self._give_up(output, failure, stalled, now)
             else:
-                lanes.add(output.lane)
-                stops = True
-                self._settlement.fail(output.job, (failure,), now)
-        return resend, lanes, None if stops else longest
+                stalled.resend.append(output)
+                stalled.lanes[output.lane] = None
+                stalled.until = max(stalled.until, now + delay)
+        return stalled
 
-    def _proceed(
-        self,
-        batch: Batch,
-        resend: list[Delivery],
-        lanes: set[BatchLane],
-        delay: float | None,
-        now: float,
-    ) -> None:
-        batcher = batch.batcher
-        if lanes:
-            waiting = batcher.split_off(batch, resend, lanes)
-            if delay is not None:
-                self._judge.wait(delay, partial(batcher.proceed, waiting), now)
-        batcher.proceed(batch)
+    def _give_up(self, output: Delivery, failure: Failure, stalled: _Stalled, now: float) -> None:
+        job, policy = output.job, output.job.partition.route.policy
+        if (policy.dead_letters or policy.skip_failed) and not is_fatal(failure.error):
+            self._settlement.answer(output, failure, now)
+            return
+        # The pipeline may stop at this record, and then nothing of its lane may have passed it.
+        stalled.lanes[output.lane] = None
+        stalled.undecided += 1
+        job.partition.when_let_go.setdefault(job.offset, []).append(partial(self._decided, stalled))
+        others = [other for other in job.open_outputs().pending if other.batcher is output.batcher]
+        self._settlement.answer(output, failure, now)
+        for other in others:
+            self._settlement.answer(other, None, now)
+
+    def _proceed(self, batch: Batch, stalled: _Stalled) -> None:
+        if stalled.lanes:
+            stalled.batch = batch.batcher.split_off(batch, stalled.resend, stalled.lanes)
+            self._decided(stalled)
+        batch.batcher.proceed(batch)
+
+    def _decided(self, stalled: _Stalled) -> None:
+        stalled.undecided -= 1
+        if not stalled.undecided:
+            batch = stalled.batch
+            self._judge.wait(0, partial(batch.batcher.proceed, batch), stalled.until)

@@ -6,7 +6,15 @@ from math import inf
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from kpipe.decisions.tasks import HANDED_OVER, RUNNING, WAITING, Batch, BatchLane, Delivery
+from kpipe.decisions.tasks import (
+    HANDED_OVER,
+    RUNNING,
+    WAITING,
+    Batch,
+    BatchLane,
+    BatchLanes,
+    Delivery,
+)
 from kpipe.offsets import Partition
 
 if TYPE_CHECKING:
@@ -42,7 +50,7 @@ class Batcher:
         self._free_count += 1
         if self._free_count == 1:
             self.due_at = now + self.max_age
-        return self._free_count == 1
+        return self._free_count == 1 or self._free_count == self.size
 
     def has_batch(self, now: float) -> bool:
         return self._free_count >= self.size or now >= self.due_at or bool(self.ready)
@@ -58,7 +66,7 @@ class Batcher:
         while self.has_batch(now):
             batch = self.ready.popleft() if self.ready else self._form()
             # A revoked partition's records are the next owner's to write.
-            part = [output for output in batch.parts.pop() if output.job.stage == HANDED_OVER]
+            part = [o for o in batch.parts.pop() if o.job.stage == HANDED_OVER and not o.answered]
             if part:
                 batch.parts.append(part)
                 batch.sending, batch.stage = part, RUNNING
@@ -69,12 +77,12 @@ class Batcher:
 
     def _form(self) -> Batch:
         part: list[Delivery] = []
-        lanes = set()
+        lanes: BatchLanes = {}
         for lane, outputs in self._free.items():
             room = self.size - len(part)
             if room == 0:
                 break
-            lanes.add(lane)
+            lanes[lane] = None
             part += outputs[:room]
             self._taken[lane] = outputs[room:]
             self._free_count -= len(outputs)
@@ -104,12 +112,12 @@ class Batcher:
                 for callback in self._when_written.pop(lane, ()):
                     callback()
 
-    def split_off(self, batch: Batch, resend: list[Delivery], lanes: set[BatchLane]) -> Batch:
+    def split_off(self, batch: Batch, resend: list[Delivery], lanes: BatchLanes) -> Batch:
         """Moves `lanes` to a new batch, which starts with `resend`, so that the others go on."""
         moved = [[output for output in part if output.lane in lanes] for part in batch.parts]
         kept = [[output for output in part if output.lane not in lanes] for part in batch.parts]
         batch.parts = [part for part in kept if part]
-        batch.lanes -= lanes
+        batch.lanes = {lane: None for lane in batch.lanes if lane not in lanes}
         child = Batch(self, [part for part in (*moved, resend) if part], lanes)
         child.resent, child.fruitless_splits = True, batch.fruitless_splits
         return child

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from math import inf
 
 from kpipe.breaker import CircuitBreaker
+from kpipe.decisions.batches import Batcher
 from kpipe.decisions.partition import PartitionState, RouteState
 from kpipe.decisions.rate import RateLimit
 from kpipe.decisions.tasks import RUNNING, Batch, Chore, Job, Task
@@ -36,12 +37,13 @@ class Dispatcher:
         self.probes: set[Job | Batch] = set()
         self.wants_probe = False  # every lane at hand has had its turn at probing
         self.alert = False  # a timer or new work needs the engine's attention
+        self.next_tick_at = inf
         self._rate = rate
         self._max_lanes = max_lanes
         self._chores: deque[Chore] = deque()
         self._set_aside: dict[PartitionState, None] = {}  # have work behind a gate
         timed = any(route.policy.timeout for route in routes)
-        self._always_careful = bool(timed or self.batchers or rate or max_lanes)
+        self._always_careful = bool(timed or rate or max_lanes)
         self.careful = self._always_careful  # there may be more to consider than the rotation
 
     def offer(self, partition: PartitionState) -> None:
@@ -90,8 +92,14 @@ class Dispatcher:
             return self._chores.popleft()
         if not self._always_careful:
             held = any(now < route.held_until for route in self.routes)
-            self.careful = self.tripped or held or bool(self._set_aside)
-        return self._take_probe(now) if self.tripped else self._take_call(now)
+            batch_due = any(batcher.has_batch(now) for batcher in self.batchers)
+            self.careful = self.tripped or held or batch_due or bool(self._set_aside)
+        task = self._take_probe(now) if self.tripped else self._take_call(now)
+        # What is left may need another worker, or a timer.
+        start = self.next_start(now)
+        if (start <= now and type(task) is Batch) or now < start < self.next_tick_at:
+            self.alert = True
+        return task
 
     def _is_gated(self, partition: PartitionState, now: float) -> bool:
         if now < partition.route.held_until:
@@ -102,7 +110,6 @@ class Dispatcher:
 
     def _take_call(self, now: float) -> Job | Batch | None:
         if self._rate is not None and now < self._rate.next_at:
-            self.alert = True
             return None
         if self._set_aside:
             self.reconsider(now)
@@ -110,7 +117,6 @@ class Dispatcher:
         for batcher in self.batchers:
             if now >= batcher.route.held_until and (task := batcher.next_batch(now)):
                 route = batcher.route
-                self.alert = True  # the next batch has another time
                 break
         else:
             if type(task := self.take(now, True)) is not Job:
@@ -127,7 +133,7 @@ class Dispatcher:
     def _take_probe(self, now: float) -> Job | Batch | None:
         """Untried work probes first, then the lanes that have failed, in turn. So one bad record
         cannot hold the breaker open."""
-        if self.breaker is None or not self._has_candidate() or not self.breaker.begin_probe(now):
+        if self.breaker is None or now < self.next_start(now) or not self.breaker.begin_probe(now):
             return None
         for batcher in self.batchers:
             batcher.hurry()
@@ -144,14 +150,25 @@ class Dispatcher:
         self.probes.add(task)
         return task
 
-    def _has_candidate(self) -> bool:
-        return bool(self.rotation or self.parked or any(b.has_any() for b in self.batchers))
+    def holds_intake(self, now: float) -> bool:
+        """An open breaker does, unless only a new record can be its next probe."""
+        if not self.tripped or self.breaker is None:
+            return False
+        none_at_hand = now >= self.breaker.next_probe_at and self.next_start(now) == inf
+        return bool(self.rotation or self._set_aside) or not (self.wants_probe or none_at_hand)
 
     def reconsider(self, now: float) -> None:
         """Lists again the partitions whose gate has opened."""
         for partition in [p for p in self._set_aside if p.draining or not self._is_gated(p, now)]:
             del self._set_aside[partition]
             self.offer(partition)
+
+    def look_at(self, batcher: Batcher, now: float) -> None:
+        """The time of its next batch may have changed."""
+        if batcher.has_batch(now):
+            self.careful = True
+        # A tick must come by then. One that comes early does no harm.
+        self.alert = self.alert or now < batcher.due_at < self.next_tick_at
 
     def has_work(self, now: float) -> bool:
         """Whether a free worker might find something. It only reads, so it needs no lock."""
@@ -161,8 +178,10 @@ class Dispatcher:
         """When a call could next start, going by the work at hand."""
         start = -inf if self.rotation else inf
         for batcher in self.batchers:
-            due = -inf if batcher.has_batch(now) else batcher.due_at
-            start = min(start, max(due, batcher.route.held_until))
-        if self.tripped and self.breaker is not None and self._has_candidate():
-            start = self.breaker.next_probe_at
+            at_once = batcher.has_any() if self.tripped else batcher.has_batch(now)
+            start = min(start, max(-inf if at_once else batcher.due_at, batcher.route.held_until))
+        if self.tripped and self.breaker is not None:
+            if self.parked:
+                start = min(start, *(route.held_until for route in self.routes))
+            start = max(start, self.breaker.next_probe_at)
         return start if self._rate is None else max(start, self._rate.next_at)

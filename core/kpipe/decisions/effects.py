@@ -46,6 +46,9 @@ class Counts:
     unsettled_bytes: int = 0
 
     @property
+    def finished(self) -> int:
+        return self.processed + self.filtered + self.dead_lettered + self.skipped
+
+    @property
     def unsettled(self) -> int:
-        settled = self.processed + self.filtered + self.dead_lettered + self.skipped
-        return self.received - settled - self.released
+        return self.received - self.finished - self.released

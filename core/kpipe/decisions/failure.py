@@ -48,8 +48,11 @@ class Judge:
             return None
         retry = policy.retry
         may_retry = history.attempts < retry.retries and isinstance(error, retry.on)
+        self._tell_breaker(now)
+        was_tripped = self._dispatcher.tripped
         self._tell_breaker(now, failures=0 if may_retry else 1)
-        if self._dispatcher.tripped:
+        # The failure that opens the breaker stands, or that record could open it again for ever.
+        if was_tripped or (self._dispatcher.tripped and not policy.may_let_go):
             return 0.0
         history.attempts += 1
         if not may_retry:

@@ -6,7 +6,7 @@ from kpipe.decisions.partition import PartitionState
 from kpipe.offsets import Partition
 
 # Pausing throws away what the client has prefetched, so a stall is first waited out.
-_PATIENCE_SECONDS = 1.0
+PATIENCE_SECONDS = 1.0
 # Unless workers stand idle behind a few lanes, while other partitions could feed them.
 _IDLE_PATIENCE_SECONDS = 0.01
 
@@ -52,7 +52,7 @@ class Flow:
             idle = not workers_have_work and all(
                 2 * partition.lanes.waiting >= len(partition.ledger) for partition in stalling
             )
-            if now - self._stalled_since < (_IDLE_PATIENCE_SECONDS if idle else _PATIENCE_SECONDS):
+            if now - self._stalled_since < (_IDLE_PATIENCE_SECONDS if idle else PATIENCE_SECONDS):
                 return 0
             self.pause_count += len(stalling)
             self.paused = set(self.heavy)

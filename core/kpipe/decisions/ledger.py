@@ -71,7 +71,7 @@ class Ledger:
         newest = self._newest_settled
         if job.offset > newest.get(job.lane, -1):
             newest[job.lane] = job.offset
-        if len(newest) > 4 * len(self.open) + 1000:
+        if len(newest) > 1000 and len(newest) > 4 * len(self.open):
             lanes = {other.lane for other in self.open.values()}
             self._newest_settled = {lane: newest[lane] for lane in lanes if lane in newest}
 

@@ -1,6 +1,7 @@
 """One partition, for as long as one assignment of it lasts."""
 
 from collections import deque
+from collections.abc import Callable, Hashable
 from typing import Any, Literal
 
 from kpipe.decisions.batches import Batcher
@@ -8,7 +9,9 @@ from kpipe.decisions.lanes import Lanes
 from kpipe.decisions.ledger import Ledger
 from kpipe.decisions.policy import Policy
 from kpipe.decisions.tasks import OVER, Batch, Job
+from kpipe.message import Message
 from kpipe.offsets import Partition
+from kpipe.record import undecoded
 
 Mode = Literal["key_ordered", "sequential", "parallel"]
 
@@ -25,6 +28,22 @@ class RouteState:
         self.chain: Any = None  # the workers' business
 
 
+class NoLane:
+    """The lane of a record for which the user's function could not choose one."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+def _choose_lane(distribution: Callable[[Any], Hashable], message: Message) -> Hashable:
+    try:
+        hash(lane := distribution(undecoded(message)))
+    except Exception as error:
+        return NoLane(error)
+    # NaN is not equal to itself, and a lane must be found again.
+    return lane if lane == lane else NoLane(ValueError(f"{lane!r} cannot name a lane"))
+
+
 class PartitionState:
     def __init__(self, id: Partition, route: RouteState, ledger: Ledger, mode: Mode) -> None:
         self.id = id
@@ -32,13 +51,15 @@ class PartitionState:
         self.ledger = ledger
         self.lanes = Lanes()
         self.ready: deque[Job] = deque()  # each holds its lane, and waits only for a worker
+        self.when_let_go: dict[int, list[Callable[[], None]]] = {}  # by the failed record's offset
         self.running = 0
         self.chores = 0
         self.listed = False  # in the dispatcher's rotation
         self.draining = False  # nothing more may start
         self.ordered = mode != "parallel"
         self.can_overtake = self.ordered and route.policy.hands_over
-        self.by_key = mode == "key_ordered"
+        self.distribution = route.policy.distribution
+        self.by_key = mode == "key_ordered" and self.distribution is None
 
     def open_next(self, now: float) -> Job | None:
         """The first queued record whose lane is free. Records are only sorted into lanes as they
@@ -47,7 +68,13 @@ class PartitionState:
         while ledger.queue:
             message = ledger.queue.popleft()
             offset = message.offset()
-            lane = message.key() if self.by_key else None if self.ordered else offset
+            lane: Hashable
+            if self.by_key:
+                lane = message.key()
+            elif self.distribution is not None:
+                lane = _choose_lane(self.distribution, message)
+            else:
+                lane = None if self.ordered else offset
             job = ledger.open[offset] = Job(self, message, offset, lane, now)
             if lane not in held:
                 held[lane] = None
@@ -62,6 +89,10 @@ class PartitionState:
         successor.history = job.history
         self.ledger.open[job.offset] = successor
         return successor
+
+    def let_go(self, offset: int) -> None:
+        for callback in self.when_let_go.pop(offset, ()):
+            callback()
 
     def unsettled_bytes(self) -> int:
         opened = sum(len(job.message) for job in self.ledger.open.values())

@@ -55,6 +55,7 @@ class Policy:
     sinks: int = 1
     best_effort: bool = False
     hands_over: bool = False  # some sink answers later, so lanes advance before records settle
+    distribution: Callable[[Any], Any] | None = None  # chooses a record's lane
     on_failed: tuple[Observer, ...] = ()
     on_filtered: tuple[Observer, ...] = ()
     on_result: tuple[Observer, ...] = ()

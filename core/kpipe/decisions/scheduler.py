@@ -73,7 +73,7 @@ class Scheduler:
         for batcher in self.dispatcher.batchers:
             if any(map(batcher.buffers, partitions)):
                 batcher.hurry()
-                self.dispatcher.alert = True
+                self.dispatcher.careful = self.dispatcher.alert = True
 
     def drain(self, partitions: Collection[PartitionState], now: float) -> bool:
         """Starts nothing more of theirs, and flushes. Call it until it says that all is quiet."""
@@ -103,6 +103,8 @@ class Scheduler:
             if job.stage == RUNNING:
                 self._cut_off(job)
             job.stage = OVER
+        for offset in list(partition.when_let_go):
+            partition.let_go(offset)
         for batcher in partition.route.batchers:
             batcher.forget(partition.id)
         self.dispatcher.alert = True
@@ -129,9 +131,13 @@ class Scheduler:
             times.append(route.held_until)
         next_retry = self.judge.tick(now)
         dispatcher.reconsider(now)
-        dispatcher.alert = False
+        for batcher in dispatcher.batchers:
+            dispatcher.look_at(batcher, now)
+            times.append(batcher.due_at)
         times.append(dispatcher.next_start(now))
-        return min([next_retry, *(time for time in times if time > now)])
+        dispatcher.next_tick_at = min([next_retry, *(time for time in times if time > now)])
+        dispatcher.alert = False
+        return dispatcher.next_tick_at
 
     def _time_out(self, task: Job | Batch, route: RouteState, now: float) -> None:
         error = TimeoutError(f"the attempt took longer than {route.policy.timeout:g} s")
@@ -145,6 +151,4 @@ class Scheduler:
 
 
 def _awaits_answer(job: Job) -> bool:
-    if job.stage == HANDED_OVER and job.outputs is not None:
-        return any(out.batcher is None and not out.answered for out in job.outputs.pending)
-    return job.stage == CLOSING
+    return job.stage == CLOSING or (job.stage == HANDED_OVER and job.awaits_receipt())

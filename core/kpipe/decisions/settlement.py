@@ -49,14 +49,14 @@ class Settlement:
         if job.outputs is None and not partition.route.timed:
             self._settle(job, passed)
         else:
-            outputs = job.open_outputs()
+            outputs = job.outputs or job.open_outputs()
             outputs.passed = passed
             self._hand_over(job, outputs, now)
 
     def _hand_over(self, job: Job, outputs: Outputs, now: float) -> None:
         route = job.partition.route
         job.stage = HANDED_OVER
-        if route.deadlines and not route.policy.timeout_covers_answer:
+        if route.deadlines and not (route.policy.timeout_covers_answer and job.awaits_receipt()):
             del route.deadlines[job]
         if outputs.failures and any(failure.sink is None for failure in outputs.failures):
             # A step failed, so the next attempt makes all the outputs again.
@@ -64,10 +64,11 @@ class Settlement:
         for output in outputs.pending:
             if output.batcher is not None:
                 if output.batcher.add(output, now):
-                    self._dispatcher.alert = True
+                    self._dispatcher.look_at(output.batcher, now)
                 if self._dispatcher.probes and not outputs.failures:
                     self._judge.end_probe(job, None, now)
-        if not self._conclude_if_answered(job, outputs, now) and not outputs.failures:
+        waits = outputs.pending and not outputs.pending[-1].answered
+        if (waits or not self._conclude_if_answered(job, outputs, now)) and not outputs.failures:
             outputs.lane_advanced = True
             self.release(job.partition, job.lane)
 
@@ -86,11 +87,14 @@ class Settlement:
         pending = outputs.pending
         while pending and pending[-1].answered:
             pending.pop()
+        route = job.partition.route
+        if job in route.deadlines and not job.awaits_receipt():  # a batch has timeouts of its own
+            del route.deadlines[job]
         if pending:
             return False
-        policy = job.partition.route.policy
-        if policy.timeout_covers_answer:
-            job.partition.route.deadlines.pop(job, None)
+        policy = route.policy
+        if job.history is not None:
+            outputs.failures += job.history.given_up
         if outputs.failures and policy.best_effort:
             self._forgive_sinks(job, outputs)
         if outputs.failures:
@@ -149,6 +153,7 @@ class Settlement:
         self._judge.end_probe(job, None if blameless else False, now)
         if job.outputs is not None and job.outputs.lane_advanced:
             partition.lanes.hold(job.lane)
+        returned = () if job.outputs is None else job.outputs.delivered
         job = partition.replace(job)
         history = job.history = job.history or History()
         self._dispatcher.alert = True
@@ -156,9 +161,11 @@ class Settlement:
             history.flushed = True
             self._run_after_batches(job)
             return
+        history.delivered |= {*returned}
         if all(other.sink is not None for other in failures):
-            failing = {other.sink for other in failures}
-            history.delivered = frozenset(n for n in range(policy.sinks) if n not in failing)
+            history.given_up = tuple(other for other in failures if other.is_final)
+            again = {f.sink for f in failures} - {f.sink for f in history.given_up}
+            history.delivered = frozenset(n for n in range(policy.sinks) if n not in again)
         if failure.spent_attempts:
             history.attempts += failure.spent_attempts
             history.error, history.step = failure.error, failure.step
@@ -179,6 +186,7 @@ class Settlement:
             partition.lanes.hold(job.lane)
             batcher.when_written((partition.id, job.lane), release)
         release()
+        self._dispatcher.careful = True
 
     def _fail_for_good(self, job: Job, failed: Failed) -> None:
         policy = job.partition.route.policy
@@ -225,6 +233,7 @@ class Settlement:
             self._stop(job, failed, handled)
             return
         self._settle(job, None)
+        job.partition.let_go(job.offset)
 
     def _stop(self, job: Job, failed: Failed, detail: str = "") -> None:
         """The record stays unsettled and keeps its lane, and nothing more starts."""
@@ -239,6 +248,6 @@ def _urgency(job: Job, failure: Failure) -> int:
     """Ranks several sinks' failures, so that no sink that can still succeed is given up."""
     if is_fatal(failure.error):
         return 0
-    if failure.spent_attempts or isinstance(failure.error, Reject):
+    if failure.is_final:
         return 3
     return 1 if job.partition.route.policy.is_outage(failure.error) else 2

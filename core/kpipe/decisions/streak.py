@@ -33,7 +33,10 @@ class Streak:
     def begin(cls, job: Job, reach: int) -> "Streak | None":
         """Up to `reach` queued records after `job`, as far as their lanes are free."""
         partition, held = job.partition, job.partition.lanes.held
-        if job.history or job.outputs or held[job.lane] or partition.can_overtake or not _IS_SAFE:
+        is_plain = not (
+            job.history or job.outputs or partition.can_overtake or partition.distribution
+        )
+        if not is_plain or held[job.lane] or not _IS_SAFE:
             return None
         messages = list(islice(partition.ledger.queue, reach))
         if messages and partition.by_key and len(held) > 1:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
+from kpipe.errors import Reject
 from kpipe.message import Message
 from kpipe.offsets import Partition
 from kpipe.record import Record
@@ -20,6 +21,7 @@ CLOSING: Final = 3  # its dead letter or its observers are under way
 OVER: Final = 4  # settled, replaced by a retry or cut off: whatever it reports is ignored
 
 BatchLane = tuple[Partition, Hashable]
+BatchLanes = dict[BatchLane, None]  # a set whose order does not depend on hashes
 
 
 @dataclass(slots=True)
@@ -30,7 +32,8 @@ class History:
     outages: int = 0
     error: BaseException | None = None
     step: str | None = None
-    delivered: frozenset[int] = frozenset()  # the sinks of to_multi that have it
+    delivered: frozenset[int] = frozenset()  # the sinks of to_multi that are not called again
+    given_up: "tuple[Failure, ...]" = ()  # those of them that have failed for good
     flushed: bool = False  # what its lane had in batches is written
 
 
@@ -39,6 +42,10 @@ class Failure(NamedTuple):
     step: str
     sink: int | None = None  # its place in to_multi
     spent_attempts: int = 0  # set by a batch, which does its own retries
+
+    @property
+    def is_final(self) -> bool:
+        return bool(self.spent_attempts) or isinstance(self.error, Reject)
 
 
 class Delivery:
@@ -70,12 +77,13 @@ class Delivery:
 class Outputs:
     """What an attempt leaves open or has to tell. Most attempts have none of it."""
 
-    __slots__ = ("count", "failures", "lane_advanced", "passed", "pending", "record")
+    __slots__ = ("count", "delivered", "failures", "lane_advanced", "passed", "pending", "record")
 
     def __init__(self) -> None:
         self.count = 0  # numbers the outputs of flat_map
         self.pending: list[Delivery] = []
         self.failures: tuple[Failure, ...] = ()
+        self.delivered: tuple[int, ...] = ()  # the sinks of to_multi that have returned
         self.passed = False
         self.lane_advanced = False
         self.record: Record[Any] | None = None  # for observers
@@ -109,6 +117,11 @@ class Job:
         self.history: History | None = None
         self.outputs: Outputs | None = None
 
+    def awaits_receipt(self) -> bool:
+        """Whether a sink other than a batch sink has yet to answer."""
+        pending = () if self.outputs is None else self.outputs.pending
+        return any(output.batcher is None and not output.answered for output in pending)
+
     def open_outputs(self) -> Outputs:
         if self.outputs is None:
             self.outputs = Outputs()
@@ -120,7 +133,7 @@ class Batch:
 
     worker: Any
 
-    def __init__(self, batcher: "Batcher", parts: list[list[Delivery]], lanes: set[BatchLane]):
+    def __init__(self, batcher: "Batcher", parts: list[list[Delivery]], lanes: BatchLanes):
         self.batcher = batcher
         self.parts = parts  # one call each; the last is next
         self.sending: list[Delivery] = []  # the part that its latest call was for
@@ -128,7 +141,7 @@ class Batch:
         self.stage = WAITING
         self.resent = False
         self.fruitless_splits = 0
-        self.after_return: Callable[[float], None] | None = None  # set when its call times out
+        self.after_return: Callable[[], None] | None = None  # set when its call times out
 
 
 @dataclass(eq=False, slots=True)

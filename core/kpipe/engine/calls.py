@@ -1,7 +1,7 @@
 """Runs plain calls on threads of their own."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -23,6 +23,15 @@ def complete(future: Future[T], call: Callable[[], T]) -> None:
         future.set_result(call())
     except BaseException as error:
         future.set_exception(error)
+
+
+def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs, on this thread, a coroutine whose awaits all block instead of suspending."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise RuntimeError("a worker on a thread cannot suspend")
 
 
 class CallPool:

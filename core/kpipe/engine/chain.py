@@ -8,14 +8,16 @@ from inspect import isawaitable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
+from kpipe.decisions.partition import NoLane
 from kpipe.decisions.streak import Streak
 from kpipe.decisions.tasks import RUNNING, Delivery, Failure, FlushFirst, Job
 from kpipe.engine.copies import snapshot
-from kpipe.engine.links import END, Host, Link
+from kpipe.engine.links import END, Chain, Host, Link
 from kpipe.errors import ConfigError, NotReady, Reject, describe
 from kpipe.record import DROP, TOMBSTONE, Marker, Record, record_of
 from kpipe.steps import (
     BATCH_SINK,
+    CHECK_LANE,
     DECODE,
     DEFERRED_SINK,
     FILTER,
@@ -23,6 +25,7 @@ from kpipe.steps import (
     FLAT_MAP,
     FLUSH,
     MAP,
+    MIDDLEWARE,
     MULTI_SINK,
     RESTORE,
     SINK,
@@ -52,15 +55,20 @@ async def run_chain(
     With no `link` it begins at the job's bytes, and goes on through the streak's records. It is one
     long function because each call or coroutine here adds a tenth to the time for a record.
     """
+    chain: Chain = job.partition.route.chain
     while job.stage == RUNNING:
         if link is None:
-            value, link = job.message.value(), job.partition.route.chain.value
+            value, link = job.message.value(), chain.value
             if value is None:
-                value, link = TOMBSTONE, job.partition.route.chain.tombstone
+                value, link = TOMBSTONE, chain.tombstone
         job.step = link.name
         kind, call = link.kind, link.call
         try:
-            if link.takes_record:
+            if not link.takes_more:
+                result = call(value)
+            elif link.takes_message:
+                result = call(value, job.message)
+            else:
                 item = record_of(job.message, value, envelope)
                 if job.outputs is not None:
                     item._output_index = job.outputs.count
@@ -68,19 +76,16 @@ async def run_chain(
                     delivery = Delivery(job, link.name, link.sink)
                     pending = job.open_outputs().pending
                     item._receipt = partial(host.answer, delivery)
-                result = call(item)
-            else:
-                result = call(value)
-            if type(result) is CoroutineType and host.has_loop:
-                result = await result
+                result = call(job, item) if kind == MIDDLEWARE else call(item)
             if result is not None:
-                if type(result) in _PLAIN:
-                    if kind <= MAP:
-                        value, link = result, link.next
-                        continue
-                else:
-                    while is_pending(result, link.name, kind):
+                if type(result) not in _PLAIN:
+                    if type(result) is CoroutineType and host.has_loop:
+                        result = await result
+                    while result is not None and is_pending(result, link.name, kind):
                         result = await host.wait(result)
+                elif kind <= MAP:
+                    value, link = result, link.next
+                    continue
         except NotReady as unready:
             await host.wait(unready.future)
             continue
@@ -114,6 +119,10 @@ async def run_chain(
             if await _run_each(job, link, result, envelope, host):
                 return True
             passed = False
+        elif kind == MIDDLEWARE:
+            passed = bool(result)
+            if job.outputs is not None and (passed or job.outputs.record is not None):
+                return passed  # the observers get the record from further on
         elif kind == MULTI_SINK:
             await _run_every_sink(job, link, value, envelope, host)
             return True
@@ -122,7 +131,7 @@ async def run_chain(
         else:
             return False
 
-        if link.observed:
+        if link.observed and (kind != MIDDLEWARE or not passed):
             _keep_for_observers(job, value, envelope, passed)
         if streak is None or job.outputs is not None:
             return passed
@@ -179,6 +188,8 @@ def _next_after(job: Job, link: Link, result: Any) -> Link | None:
         return link.branches[result]
     if link.kind == FLUSH and not (job.history and job.history.flushed):
         raise FlushFirst
+    if link.kind == CHECK_LANE and isinstance(job.lane, NoLane):
+        raise Reject(f"no lane could be chosen: {describe(job.lane.error)}") from job.lane.error
     if link.kind == RESTORE:
         job.open_outputs()  # ends a streak, which could not tell what the job has reached
         if result is None:
@@ -235,3 +246,6 @@ async def _run_every_sink(job: Job, link: Link, value: Any, envelope: Envelope, 
             )
         except Exception as error:
             job.open_outputs().failures += (Failure(error, sink.name, sink.sink),)
+        else:
+            if sink.kind == SINK and sink.runs_once and sink.sink is not None:
+                job.open_outputs().delivered += (sink.sink,)

@@ -43,7 +43,8 @@ class DeadLetterWriter:
                     config, self._desk.plan.problems.report, "the dead-letter writer"
                 )
                 producer.expect(self._topic)
-                self._producers[alone] = self._stack.enter_context(producer)
+                enter = self._stack.enter_context
+                self._producers[alone] = self._desk.context.copy().run(enter, producer)
             return self._producers[alone]
 
     def write(self, job: Job, failed: Failed, how: int = _BATCHED) -> None:

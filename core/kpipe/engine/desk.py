@@ -22,17 +22,17 @@ class Bell:
 
     def __init__(self) -> None:
         self._rings: SimpleQueue[None] = SimpleQueue()
-        self._rung = False
+        self.rung = False
 
     def ring(self) -> None:
-        if not self._rung:
-            self._rung = True
+        if not self.rung:
+            self.rung = True
             self._rings.put(None)
 
     def wait(self, timeout: float | None = None) -> None:
         with suppress(Empty):
             self._rings.get(timeout=None if timeout is None else max(timeout, 0))
-            self._rung = False
+            self.rung = False
 
 
 class SchedulerLock:
@@ -65,7 +65,8 @@ class Deadlines:
 
 
 class Desk:
-    def __init__(self, plan: Plan, scheduler: Scheduler) -> None:
+    def __init__(self, plan: Plan, scheduler: Scheduler, clock: Callable[[], float]) -> None:
+        self.clock = clock  # the scheduler's time, which the test kit moves forward
         self.plan = plan
         self.scheduler = scheduler
         self.lock = SchedulerLock(scheduler)
@@ -83,7 +84,8 @@ class Desk:
     def answer(self, delivery: Delivery, error: BaseException | None) -> None:
         """Takes a sink's late answer, on any thread. The pacer applies them in bulk."""
         self.answers.append((delivery, error))
-        self.pacer_bell.ring()
+        if not self.pacer_bell.rung:
+            self.pacer_bell.ring()
 
     def pause(self, paused: bool) -> None:
         with self.lock:  # so that no record is taken after this returns

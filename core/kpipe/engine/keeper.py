@@ -188,8 +188,9 @@ class Keeper:
             starts[assignment] = assignment.forced or starting_point(
                 id, claim.position, logs[id], reset_policy(self._plan.config), wanted.get(id)
             )
-        # Else a crash would choose again, and under "latest" skip what came in between.
-        self._write({a: s.position for a, s in starts.items() if s.gap or a.saved is None})
+        # Else a crash would choose again, and under "latest" skip what came in between. And a store
+        # that adds saves up learns from this first one where it has to go back.
+        self._write({assignment: start.position for assignment, start in starts.items()})
         for assignment, start in starts.items():
             self._note(start)
             assignment.stop_at = self._stops.get(assignment.id)

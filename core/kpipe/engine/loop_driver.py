@@ -19,8 +19,8 @@ from kpipe.errors import ConfigError
 from kpipe.settings import MOST_THREADS
 
 # A turn of the loop that takes longer shows that the CPU is the limit, and workers only add to it.
-_BUSY_TURN_SECONDS = 0.005
-_MOST_WOKEN_IN_A_TURN = 256
+_BUSY_TURN_SECONDS = 0.002
+_MOST_WOKEN_IN_A_TURN = 64
 _FEW_RECORDS_IN_A_TURN = 100
 
 _CHEAP_CALL_SECONDS = 0.00005
@@ -41,9 +41,14 @@ class LoopDriver(Driver):
         self._asleep: list[asyncio.Future[None]] = []
         self._growth_asked_at: float | None = None
         self._finished_before = 0
-        self._threads = CallPool(desk, "call", min(limit, MOST_THREADS))
+        self._pools: list[CallPool] = []
+        self._threads = self.threads_beside_loop()
         self._returned: deque[tuple[asyncio.Future[Any], Any]] = deque()
         self._collecting = False
+
+    def threads_beside_loop(self) -> CallPool:
+        self._pools.append(CallPool(self.desk, "call", min(self.limit, MOST_THREADS)))
+        return self._pools[-1]
 
     def wait(self, pending: Any) -> Awaitable[Any]:
         if isinstance(pending, Future):
@@ -65,9 +70,9 @@ class LoopDriver(Driver):
         awake, scheduler = len(self._workers) - len(self._asleep), self.desk.scheduler
         if self.crowded or self.desk.closed or awake >= self.limit:
             return
-        if not scheduler.dispatcher.has_work(now):
+        if not self.has_work():
             return
-        finished = scheduler.counts.processed + scheduler.counts.filtered
+        finished = scheduler.counts.finished
         if not awake or now - (asked_at or now) < _BUSY_TURN_SECONDS:
             count = min(max(awake, 1), _MOST_WOKEN_IN_A_TURN, self.limit - awake)
         else:  # a loop that is busy with something else must not leave us at one worker
@@ -101,13 +106,14 @@ class LoopDriver(Driver):
                 else:
                     self.desk.poller_bell.ring()
                     self._asleep.append(sleeper := self._loop.create_future())
-                    if not self.crowded and self.desk.scheduler.dispatcher.has_work(monotonic()):
+                    if not self.crowded and self.has_work():
                         self.kick()
                     await sleeper
         except Exception as error:
             self.desk.fail_in("A worker", error)
         finally:
             self._workers.remove(worker)
+            await worker.close()
 
     async def _let_the_loop_turn(self) -> None:
         self.crowded = True
@@ -140,7 +146,8 @@ class LoopDriver(Driver):
         return blamed
 
     def close(self) -> None:
-        self._threads.close()
+        for pool in self._pools:
+            pool.close()
         self._soon(self._interrupt_all)
 
     def _interrupt_all(self) -> None:

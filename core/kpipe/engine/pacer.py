@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from time import monotonic
+from time import sleep
 
 from kpipe.decisions.effects import Cancel, Effect, SendDeadLetter, Stop, Warn
 from kpipe.decisions.partition import RouteState
@@ -17,6 +17,8 @@ log = logging.getLogger("kpipe")
 # Nothing rings when another pipeline changes a shared circuit breaker.
 _LONGEST_WAIT_SECONDS = 0.1
 _QUIET_SECONDS = 5.0
+# Waking for each answer or failure would cost more than the record did.
+_GATHER_SECONDS = 0.002
 
 
 class Pacer:
@@ -30,14 +32,16 @@ class Pacer:
 
     def run(self) -> None:
         while not self._desk.closed:
-            self._desk.pacer_bell.wait(min(self._step() - monotonic(), _LONGEST_WAIT_SECONDS))
+            self._desk.pacer_bell.wait(
+                min(self._step() - self._desk.clock(), _LONGEST_WAIT_SECONDS)
+            )
         self._step()  # a record may have failed during the drain
 
     def _step(self) -> float:
         """Returns when the next timer is due."""
         desk, scheduler = self._desk, self._desk.scheduler
         with desk.lock:
-            now = monotonic()
+            now = desk.clock()
             answered = len(desk.answers)
             for _ in range(answered):
                 delivery, error = desk.answers.popleft()
@@ -52,6 +56,8 @@ class Pacer:
             self._driver.kick()
         if answered:
             desk.poller_bell.ring()
+        if answered or effects:
+            sleep(_GATHER_SECONDS)
         return due
 
     def _carry_out(self, effect: Effect, now: float) -> None:

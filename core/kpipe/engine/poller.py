@@ -7,7 +7,7 @@ from time import monotonic
 from confluent_kafka import KafkaException, TopicPartition
 
 from kpipe.commits import client_partition
-from kpipe.decisions.flow import Flow
+from kpipe.decisions.flow import PATIENCE_SECONDS, Flow
 from kpipe.decisions.ledger import Ledger
 from kpipe.decisions.partition import RouteState
 from kpipe.engine.assignment import Assignment
@@ -45,7 +45,9 @@ class Poller:
         self._route_of = route_of
         self._applied: object = None  # the reasons to pause that the client knows of
         self._expecting = False  # a partition waits for something other than records
-        self._next_review_at = 0.0
+        self._next_review_at = self._rests_until = 0.0
+        # Only polling serves rebalances, so a long rest has to pause instead of stalling.
+        self._pauses_to_rest = settings.batch_delay > PATIENCE_SECONDS
         self._warned_of_keyless = settings.mode != "key_ordered" or settings.concurrency == 1
 
     def run(self) -> None:
@@ -82,7 +84,7 @@ class Poller:
         if membership.changed or self._expecting or reasons != self._applied:
             membership.changed, self._applied = False, reasons
             self._steer()
-        if not allowance:
+        if not allowance or (now < self._rests_until and not self._pauses_to_rest):
             desk.poller_bell.wait(_SHORT_WAIT_SECONDS)
             return
         # consume() would wait for its whole count, and poll() is slow for many.
@@ -93,18 +95,20 @@ class Poller:
             message = membership.consumer.poll(min(self._settings.poll_timeout, longest))
             messages = [] if message is None else [message]
         if messages:
+            received = counts.received
             self._intake.take(messages)
+            if self._settings.batch_delay and counts.received > received:
+                self._rests_until = monotonic() + self._settings.batch_delay
             if dispatcher.rotation:
                 self._driver.kick()
 
     def paused_by(self, assignment: Assignment | None = None) -> tuple[str, ...]:
         """Why no record is taken, at all or for one partition. The reasons are independent."""
-        dispatcher = self._scheduler.dispatcher
-        # If every lane at hand has failed as a probe, only a new record can close the breaker.
-        needs_probe = dispatcher.wants_probe and not dispatcher.rotation
+        now = self._desk.clock()
         reasons = {
             "user": self._desk.paused,
-            "circuit breaker": dispatcher.tripped and not needs_probe,
+            "circuit breaker": self._scheduler.dispatcher.holds_intake(now),
+            "batch delay": self._pauses_to_rest and now < self._rests_until,
         }
         if assignment is not None:
             reasons["backpressure"] = assignment.id in self.flow.paused

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
-from random import Random
 from threading import Thread
 from time import monotonic
 from typing import Any
@@ -17,29 +16,19 @@ from confluent_kafka import Consumer, KafkaException
 from kpipe.cluster import Cluster
 from kpipe.commits import store_over
 from kpipe.config import consumer_config, guarded, refused
-from kpipe.decisions.dispatch import Dispatcher
-from kpipe.decisions.partition import RouteState
-from kpipe.decisions.rate import RateLimit
-from kpipe.decisions.scheduler import Scheduler
 from kpipe.engine.calls import CallPool, complete, pending_future
 from kpipe.engine.chain import is_pending
-from kpipe.engine.dead_letter_writer import DeadLetterWriter
-from kpipe.engine.desk import Desk
 from kpipe.engine.inspector import Inspector
 from kpipe.engine.intake import Intake
 from kpipe.engine.keeper import Keeper
 from kpipe.engine.lifespans import Lifespans
-from kpipe.engine.links import compose, prepare_route
-from kpipe.engine.loop_driver import LoopDriver
 from kpipe.engine.membership import Membership
-from kpipe.engine.pacer import Pacer
 from kpipe.engine.poller import Poller
-from kpipe.engine.thread_driver import ThreadDriver, block_on
+from kpipe.engine.thread_driver import block_on
 from kpipe.engine.watcher import Watcher
-from kpipe.engine.worker import Driver
+from kpipe.engine.workshop import Workshop
 from kpipe.functions import name_of
 from kpipe.plan import Plan
-from kpipe.settings import MOST_TASKS, MOST_THREADS
 from kpipe.steps import PEEK
 
 log = logging.getLogger("kpipe")
@@ -66,28 +55,17 @@ class Run:
         self.finished: Future[bool] = pending_future()  # whether the stop was graceful
         settings = plan.settings
         plan.problems.clear()
-        self._routes = {id(route): prepare_route(route) for route in plan.routes}
-        dispatcher = Dispatcher(
-            list(self._routes.values()),
-            settings.breaker() if settings.breaker else None,
-            RateLimit(*settings.rate_limit) if settings.rate_limit else None,
-            settings.max_keys,
-        )
-        desk = self.desk = Desk(plan, Scheduler(dispatcher, settings.mode, Random()))
         self._owns_loop = host_loop is None
         self._loop = host_loop or _new_loop(owns_process)
-        self._driver: Driver = (
-            LoopDriver(desk, settings.concurrency or MOST_TASKS, self._loop, not self._owns_loop)
-            if plan.is_async
-            else ThreadDriver(desk, settings.concurrency or MOST_THREADS, self._loop)
-        )
-        for route in plan.routes:
-            compose(route, self._routes[id(route)], self._driver)
+        workshop = self._workshop = Workshop(plan, self._loop, is_host_loop=not self._owns_loop)
+        desk = self.desk = workshop.desk
         self._observers = CallPool(desk, "observer")
         stops_itself = until_caught_up or settings.range_end is not None
         self._membership = Membership(desk, self._notify, stops_itself)
         self._intake = Intake(desk, self._membership)
-        self._poller = Poller(desk, self._membership, self._intake, self._driver, self._route_of)
+        self._poller = Poller(
+            desk, self._membership, self._intake, workshop.driver, workshop.route_of
+        )
         self.inspector = Inspector(desk, self._membership, self._poller)
         self._abandoned = False
         self._cluster_users: list[Thread] = []
@@ -105,9 +83,6 @@ class Run:
         """Ends every wait of the stop at once. A signal handler may call it."""
         self._abandoned = True
         self.desk.stop(0)
-
-    def _route_of(self, topic: str) -> RouteState:
-        return self._routes[id(self.desk.plan.route_of(topic))]
 
     def _notify(self, observers: Sequence[Callable[[Any], Any]], argument: Any) -> Future[None]:
         def tell() -> None:
@@ -142,7 +117,8 @@ class Run:
             if name in config
         }
         try:
-            membership.consumer = Consumer(guarded(consumer_config(config) | moved, on_error))
+            make = desk.plan.settings.consumer_factory or Consumer
+            membership.consumer = make(guarded(consumer_config(config) | moved, on_error))
         except (KafkaException, TypeError, ValueError) as error:
             raise refused(error) from None
         cluster = self._cluster = Cluster(config, on_error)
@@ -152,20 +128,10 @@ class Run:
 
     def _live(self) -> bool:
         desk, plan = self.desk, self.desk.plan
-        writers = {
-            self._routes[id(route)]: DeadLetterWriter(
-                desk, topic, route.settings.dead_letter_config
-            )
-            for route in plan.routes
-            if (topic := route.settings.dead_letter_topic) is not None
-        }
-        resources: list[object] = [plan.store, *writers.values()]
-        for route in plan.routes:
-            resources += [*route.reading.resources(), *route.sinks()]
-        lifespans = Lifespans(desk, resources, self._loop)
+        lifespans = Lifespans(desk, [plan.store, *self._workshop.resources], self._loop)
         while desk.deadlines is None and not wait([lifespans.entered], _CHECK_SECONDS).done:
             pass
-        pacer = desk.spawn("pacer", Pacer(desk, self._driver, writers).run)
+        pacer = desk.spawn("pacer", self._workshop.pacer.run)
         poller = desk.spawn("poller", self._poller.run)
         if desk.deadlines is None:
             self._cluster_users.append(desk.spawn("keeper", self._membership.keeper.run))
@@ -202,12 +168,7 @@ class Run:
     def _close_helpers(self) -> None:
         desk = self.desk
         if not desk.closed:
-            with desk.lock:
-                for partition in list(desk.scheduler.partitions.values()):
-                    desk.scheduler.remove(partition, monotonic())
-            desk.closed = True
-            self._driver.close()
-            desk.pacer_bell.ring()
+            self._workshop.close()
             if self.clients_made.exception() is None:
                 self._watcher.bell.ring()
                 self._membership.keeper.bell.ring()

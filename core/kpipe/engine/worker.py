@@ -3,11 +3,13 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
-from time import monotonic, sleep
+from contextlib import AsyncExitStack
+from time import sleep
 from typing import Any
 
 from kpipe.decisions.tasks import Batch, Chore, Failure, Job, Task
 from kpipe.engine.batch_call import write_batch
+from kpipe.engine.calls import CallPool
 from kpipe.engine.chain import is_pending, run_chain
 from kpipe.engine.desk import Desk
 from kpipe.engine.links import Call
@@ -51,6 +53,12 @@ class Driver(ABC):
     @abstractmethod
     def wait(self, pending: Any) -> Awaitable[Any]: ...
 
+    def threads_beside_loop(self) -> CallPool | None:
+        return None
+
+    def has_work(self) -> bool:
+        return self.desk.scheduler.dispatcher.has_work(self.desk.clock())
+
     def blame(self, worker: "Worker", error: BaseException) -> BaseException:
         """What to record for an exception that left a task."""
         return error
@@ -62,7 +70,7 @@ class Driver(ABC):
 
 
 class Worker:
-    __slots__ = ("_reach", "cancelled", "driver", "handle", "task")
+    __slots__ = ("_reach", "cancelled", "closers", "driver", "handle", "stacks", "task")
 
     handle: Any  # the driver's
 
@@ -71,6 +79,14 @@ class Worker:
         self.task: Task | None = None
         self.cancelled = False
         self._reach = 0  # how many records to go through in one streak
+        self.stacks: dict[object, Any] = {}  # of middleware
+        self.closers = AsyncExitStack()
+
+    async def close(self) -> None:
+        try:
+            await self.closers.aclose()
+        except Exception as error:
+            self.driver.desk.fail_in("Closing a middleware", error)
 
     async def work(self) -> bool:
         """Returns False when there is nothing to do, and True when it is time to rest."""
@@ -82,7 +98,8 @@ class Worker:
         task: Task | None = None
         outcome: Any = None
         rests = False
-        now = monotonic()
+        clock = desk.clock
+        now = clock()
         sprint_ends = now + SPRINT_SECONDS
         while True:
             # A thread that blocks on a lock gets it before it has the GIL back. With two busy
@@ -117,11 +134,11 @@ class Worker:
                     outcome = await write_batch(task, driver)
                 elif type(task) is Chore:
                     outcome = await self._tell_observers(task)
-            except GeneratorExit:  # its loop was closed under it
-                raise
             except BaseException as error:
+                if desk.closed:  # cancelled, or its loop was closed under it
+                    return False
                 outcome = self._failed(task, driver.blame(self, error))
-            started, now = now, monotonic()
+            started, now = now, clock()
             if driver.last is self:
                 rests = now > sprint_ends
                 if now - started > _STREAK_SECONDS or type(task) is not Job or task.outputs:

@@ -33,19 +33,27 @@ class TransactionalOffsetStore(PostgresOffsetStore):
         super().__init__(dsn, table)
         # As last claimed or saved. Only kpipe's store thread writes it.
         self._held: dict[tuple[str, Partition], Claim] = {}
+        self._just_claimed: set[tuple[str, Partition]] = set()
 
     def claim(self, group: str, partitions: Collection[Partition]) -> dict[Partition, Claim]:
         claims = super().claim(group, partitions)
         self._held.update({(group, at): claim for at, claim in claims.items()})
+        self._just_claimed.update((group, at) for at in claims)
         return claims
 
     def save(self, group: str, claims: Mapping[Partition, Claim]) -> None:
         held = {at: self._held[group, at] for at in claims if (group, at) in self._held}
-        merging = {at for at in held if _continues(held[at].position, claims[at].position)}
+        merging = {
+            at
+            for at in held
+            if _continues(held[at].position, claims[at].position, (group, at) in self._just_claimed)
+        }
         self._save(group, claims, merging)
         for at, before in held.items():
             if before.token == claims[at].token:
                 self._held[group, at] = claims[at]
+                if before.position is not None:
+                    self._just_claimed.discard((group, at))
 
     def tokens(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, int]:
         """The tokens of this store's latest claims."""
@@ -106,11 +114,13 @@ class Overtaken(Unavailable):
     """The batch was not written, and may be tried again."""
 
 
-def _continues(before: Position | None, after: Position | None) -> bool:
+def _continues(before: Position | None, after: Position | None, is_start: bool) -> bool:
     if before is None or after is None:
         return before is None
     topic_ids = {before.topic_id, after.topic_id} - {None}
-    # Fewer ranges are no sign of going back: kpipe leaves some out to keep a key in order.
+    # Only in a starting position do fewer ranges mean going back. Later ones leave some out.
+    if is_start and after.including(before.settled) != after:
+        return False
     return after.offset >= before.offset and len(topic_ids) < 2
 
 

@@ -1,0 +1,55 @@
+"""Tells whether worker threads are blocked, so that more would help, or are busy with the GIL."""
+
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from kpipe.decisions.effects import Counts
+
+_PROBE_SECONDS = 0.0005
+_WINDOW_SECONDS = 0.01
+_WORKERS_BUSY_SHARE = 0.25  # of one core
+_PROCESS_BUSY_SHARE = 0.75
+# A record that takes more CPU than this may spend it in C code that has let go of the GIL.
+_LIGHT_RECORD_SECONDS = 0.0001
+
+
+class _Reading(NamedTuple):
+    at: float
+    worker_seconds: float
+    process_seconds: float
+    finished: int
+
+
+class CpuGauge:
+    def __init__(self, counts: Counts) -> None:
+        self._counts = counts
+        self._clocks: list[int] = []
+        self._older = self._newer = self._read()
+
+    def watch_this_thread(self) -> None:
+        if sys.platform == "linux":
+            self._clocks.append(time.pthread_getcpuclockid(threading.get_ident()))
+
+    def is_saturated(self) -> bool:
+        """Sleeps for a moment, to see how long the GIL takes to come back."""
+        started = time.monotonic()
+        time.sleep(_PROBE_SECONDS)
+        gil_is_scarce = time.monotonic() - started > 0.8 * sys.getswitchinterval()
+        now = self._read()
+        if now.at - self._newer.at > _WINDOW_SECONDS:
+            self._older, self._newer = self._newer, now
+        elapsed, workers, process, finished = (a - b for a, b in zip(now, self._older, strict=True))
+        if workers < _WORKERS_BUSY_SHARE * elapsed:  # whatever keeps the GIL, it is not they
+            return False
+        is_light = workers < finished * _LIGHT_RECORD_SECONDS
+        return gil_is_scarce or (is_light and process > _PROCESS_BUSY_SHARE * elapsed)
+
+    def _read(self) -> _Reading:
+        workers = process = time.process_time()
+        if sys.platform == "linux":
+            with suppress(OSError):  # a worker has ended
+                workers = sum(map(time.clock_gettime, self._clocks))
+        return _Reading(time.monotonic(), workers, process, self._counts.finished)
