@@ -1,0 +1,1 @@
+"""The format, codec and registry plugins, called directly."""
