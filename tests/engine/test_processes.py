@@ -1,0 +1,154 @@
+"""Whole programs: how they live, take signals and die."""
+
+import random
+import signal
+
+import pytest
+
+from tests.bed.waiting import wait_until
+
+RANDOMLY_SLOW = {
+    "threads": """
+        def sink(record):
+            time.sleep(random.random() ** 4 * 0.1)
+            say(record.partition, record.offset)
+    """,
+    "loop": """
+        async def sink(record):
+            await asyncio.sleep(random.random() ** 4 * 0.1)
+            say(record.partition, record.offset)
+    """,
+}
+RUN_TO_THE_END = """
+        stream.with_concurrency(40).to_custom(sink, record=True).run(until_caught_up=True)
+"""
+SLOW_SINK = """
+        def sink(n):
+            say("running")
+            time.sleep(float(os.environ["SECONDS"]))
+
+        pipeline = stream.with_commit_interval(60).on_stopped(say).to_custom(sink)
+"""
+RUN = SLOW_SINK + "        say(pipeline.run().messages_processed)"
+START_WITH_HOOK = SLOW_SINK + "        pipeline.start(shutdown_hook=True)\n        say('started')"
+
+
+def test_killed_process_never_committed_an_unfinished_record_and_loses_none(
+    source, driver, program
+):
+    topic = source(3).fill(range(3000), key=lambda n: str(n % 300), partition=lambda n: n % 3)
+    moments, written = random.Random(driver), set()
+
+    def launch():
+        # A static member takes its partitions back without waiting for the dead one's session.
+        code = RANDOMLY_SLOW[driver] + RUN_TO_THE_END
+        return program(topic, code, KPIPE_KAFKA_GROUP_INSTANCE_ID="only")
+
+    def below(offsets):
+        return {f"{p} {offset}" for p, end in offsets.items() for offset in range(end)}
+
+    for _ in range(3):
+        victim, moment = launch(), moments.randrange(300, 700)
+        wait_until(lambda victim=victim, moment=moment: len(victim.lines()) >= moment)
+        victim.process.kill()
+        assert victim.process.wait() == -signal.SIGKILL
+        written.update(victim.lines())
+        assert below(topic.committed()) <= written
+    assert below(topic.committed())
+
+    last = launch()
+    assert last.process.wait(60) == 0
+    assert written | set(last.lines()) == below({0: 1000, 1: 1000, 2: 1000})
+    assert topic.committed() == {0: 1000, 1: 1000, 2: 1000}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda s: s.name)
+@pytest.mark.parametrize("code", [RUN, START_WITH_HOOK], ids=["run", "shutdown_hook"])
+def test_signal_lets_the_running_call_end_and_commits_it(source, program, code, number):
+    topic = source().fill(range(20), key="hot")
+    service = program(topic, code, SECONDS="0.3")
+    service.wait_for("running")
+    service.process.send_signal(number)
+
+    assert service.process.wait(20) == 0
+    calls = service.lines().count("running")
+    assert calls < 20
+    assert topic.committed() == {0: calls}
+    assert "None" in service.lines()  # what on_stopped was given
+
+
+@pytest.mark.parametrize(
+    ("code", "number"),
+    [(RUN, signal.SIGINT), (RUN, signal.SIGTERM), (START_WITH_HOOK, signal.SIGINT)],
+    ids=["run-SIGINT", "run-SIGTERM", "shutdown_hook-SIGINT"],
+)
+def test_second_signal_ends_a_drain_at_once(source, program, code, number):
+    topic = source().fill([0])
+    service = program(topic, code, SECONDS="600")
+    service.wait_for("running")
+
+    def has_ended():
+        service.process.send_signal(number)  # two that come together count as one
+        return service.process.poll() is not None
+
+    wait_until(has_ended, timeout=10)  # the drain alone would take 22 s
+    assert topic.committed() == {0: 0}
+
+
+def test_hung_thread_does_not_keep_the_process_past_the_deadline(source, program):
+    topic = source().fill([0])
+    shorter = "\n        stream = stream.with_drain_timeout(shutdown=0.5)"
+    service = program(topic, shorter + RUN, SECONDS="600")
+    service.wait_for("running")
+    service.process.terminate()
+    assert service.process.wait(10) == 0
+    assert topic.committed() == {0: 0}
+
+
+def test_started_pipeline_keeps_the_process_alive_until_it_is_closed(source, program):
+    topic = source()
+    service = program(
+        topic,
+        """
+        async def sink(value):
+            await asyncio.to_thread(say, value)
+            if value == "stop":
+                handle.close()
+
+        handle = stream.to_custom(sink).start()
+        say("the main thread ends")
+        """,
+    )
+    service.wait_for("the main thread ends")
+    topic.fill(["work"])
+    service.wait_for("work")
+    assert service.process.poll() is None
+
+    topic.fill(["stop"])
+    assert service.process.wait(20) == 0
+    assert topic.committed() == {0: 2}
+
+
+def test_start_without_the_hook_leaves_signals_alone(source, program):
+    service = program(source().fill([0]), "stream.to_custom(say).start()")
+    service.wait_for("0")
+    service.process.terminate()
+    assert service.process.wait(10) == -signal.SIGTERM
+
+
+def test_one_signal_drains_every_pipeline_with_a_hook(source, program):
+    topic = source().fill([0])
+    service = program(
+        topic,
+        """
+        for name in "ab":
+            own = kpipe.json(sys.argv[1], {"group.id": sys.argv[1] + name})
+            stopped = lambda error, name=name: say(name, "stopped", error)
+            own.on_stopped(stopped).to_custom(repr).start(shutdown_hook=True)
+        say("started")
+        """,
+    )
+    service.wait_for("started")
+    service.process.terminate()
+    assert service.process.wait(20) == 0
+    assert sorted(service.lines()) == ["a stopped None", "b stopped None", "started"]
