@@ -18,6 +18,7 @@ from kpipe.offsets import Partition
 from kpipe.record import Record
 from kpipe.results import Failed, Filtered, Passed
 from kpipe.settings import Moment, combine
+from kpipe.status import Metrics
 
 ClientFactory = Callable[[dict[str, Any]], Any]
 Lifespan = Callable[[], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
@@ -161,6 +162,14 @@ class ConsumerOptions(Settable):
         for factory in factories.values():
             check_function("with_clients", factory)
         return self._set(**factories)
+
+    def with_metrics_reporter(
+        self, fn: Callable[[Metrics], object] | None = None, *, interval: Duration = 30
+    ) -> Self:
+        """Hands `fn` the metrics every `interval`, and at the end. With no `fn` they are logged."""
+        if fn is not None:
+            check_function("with_metrics_reporter", fn)
+        return self._set(reporters=((fn, seconds("The reporter's interval", interval)),))
 
     def on_assigned(self, fn: Callable[[list[Partition]], object]) -> Self:
         """Runs before any record of these partitions."""

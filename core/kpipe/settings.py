@@ -39,6 +39,7 @@ class ConsumerSettings:
     consumer_factory: Callable[[dict[str, Any]], Any] | None = None
     producer_factory: Callable[[dict[str, Any]], Any] | None = None
     batch_delay: float = 0.0
+    reporters: tuple[tuple[Observer | None, float], ...] = ()  # each with its interval
     lifespans: tuple[Callable[[], Any], ...] = ()
     on_assigned: tuple[Observer, ...] = ()
     on_revoked: tuple[Observer, ...] = ()
@@ -65,7 +66,7 @@ class RouteSettings:
 
 
 _ADDITIVE = frozenset(
-    {"lifespans", "unavailable", "on_assigned", "on_revoked", "on_stopped"}
+    {"lifespans", "reporters", "unavailable", "on_assigned", "on_revoked", "on_stopped"}
     | {"on_failed", "on_filtered", "on_result"}
 )
 

@@ -87,6 +87,8 @@ class BatchOutcome:
         policy, answer = batch.batcher.route.policy, self._settlement.answer
         stalled = _Stalled(now)
         outage: History | None = None
+        for partition in dict.fromkeys(batch.sending[index].job.partition for index in failed):
+            self._settlement.parcels.unpack_all(partition)
         for index, output in enumerate(batch.parts.pop()):
             if index not in failed or output.job.stage != HANDED_OVER or output.answered:
                 answer(output, None, now)

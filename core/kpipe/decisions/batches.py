@@ -1,7 +1,8 @@
 """Gathers a batch sink's outputs into batches, so that each lane is in at most one."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
+from itertools import count
 from math import inf
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -32,25 +33,28 @@ class Batcher:
         self.running: set[Batch] = set()
         self._free: dict[BatchLane, list[Delivery]] = {}  # in no batch
         self._free_count = 0
+        self._numbers = count()  # a batch lists its outputs as they came
         self._taken: dict[BatchLane, list[Delivery]] = {}  # in a batch, with what came later
         self._when_written: dict[BatchLane, list[Callable[[], None]]] = {}
 
-    def add(self, delivery: Delivery, now: float) -> bool:
-        """Returns whether this moved the time of the next batch."""
-        job = delivery.job
-        lane = delivery.lane = job.partition.id, job.lane
-        delivery.since = now
-        if lane in self._taken:
-            self._taken[lane].append(delivery)
-            return False
-        if lane in self._free:
-            self._free[lane].append(delivery)
-        else:
-            self._free[lane] = [delivery]
-        self._free_count += 1
-        if self._free_count == 1:
+    def add(
+        self,
+        outputs: Iterable[Delivery],
+        partition: Partition,
+        lanes: Iterable[Hashable],
+        now: float,
+    ) -> None:
+        free, taken = self._free, self._taken
+        for output, key, number in zip(outputs, lanes, self._numbers, strict=False):
+            lane = output.lane = partition, key
+            output.since, output.number = now, number
+            if lane in taken:
+                taken[lane].append(output)
+            else:
+                free.setdefault(lane, []).append(output)
+                self._free_count += 1
+        if free and now + self.max_age < self.due_at:
             self.due_at = now + self.max_age
-        return self._free_count == 1 or self._free_count == self.size
 
     def has_batch(self, now: float) -> bool:
         return self._free_count >= self.size or now >= self.due_at or bool(self.ready)
@@ -93,7 +97,7 @@ class Batcher:
             self.due_at = oldest + self.max_age
             if not self._when_written.keys().isdisjoint(self._free):
                 self.hurry()
-        part.sort(key=attrgetter("since"))
+        part.sort(key=attrgetter("number"))
         return Batch(self, [part], lanes)
 
     def proceed(self, batch: Batch) -> None:

@@ -95,11 +95,15 @@ class Dispatcher:
             batch_due = any(batcher.has_batch(now) for batcher in self.batchers)
             self.careful = self.tripped or held or batch_due or bool(self._set_aside)
         task = self._take_probe(now) if self.tripped else self._take_call(now)
-        # What is left may need another worker, or a timer.
-        start = self.next_start(now)
-        if (start <= now and type(task) is Batch) or now < start < self.next_tick_at:
+        self.ask_for_timer(now)
+        if type(task) is Batch and self.has_work(now):  # which now needs another worker
             self.alert = True
         return task
+
+    def ask_for_timer(self, now: float) -> None:
+        """Work may be waiting for a gate that opens before the next tick."""
+        if now < self.next_start(now) < self.next_tick_at:
+            self.alert = True
 
     def _is_gated(self, partition: PartitionState, now: float) -> bool:
         if now < partition.route.held_until:
@@ -133,6 +137,7 @@ class Dispatcher:
     def _take_probe(self, now: float) -> Job | Batch | None:
         """Untried work probes first, then the lanes that have failed, in turn. So one bad record
         cannot hold the breaker open."""
+        self.reconsider(now)
         if self.breaker is None or now < self.next_start(now) or not self.breaker.begin_probe(now):
             return None
         for batcher in self.batchers:

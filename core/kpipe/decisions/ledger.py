@@ -2,9 +2,10 @@
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
 
-from kpipe.decisions.tasks import Job
+from kpipe.decisions.tasks import Job, Parcel
 from kpipe.message import Message
 from kpipe.offsets import Position, Range
 
@@ -16,6 +17,7 @@ class Ledger:
     def __init__(self, start: Position, stop_at: int | None = None) -> None:
         self.queue: deque[Message] = deque()  # no worker has looked at these yet
         self.open: dict[int, Job] = {}  # by offset, ascending, all below the queue
+        self.packed = 0  # records in parcels, beyond the first of each
         self.next_offset = start.offset
         self.leader_epoch = start.leader_epoch
         self.topic_id = start.topic_id
@@ -25,7 +27,7 @@ class Ledger:
         self._newest_settled: dict[Hashable, int] = {}
 
     def __len__(self) -> int:
-        return len(self.queue) + len(self.open)
+        return len(self.queue) + len(self.open) + self.packed
 
     def admit(self, messages: Sequence[Message], now: float) -> Sequence[Message]:
         """Queues, and returns, those of `messages` that have to run."""
@@ -43,6 +45,9 @@ class Ledger:
         if messages:
             self._arrivals.append((messages[-1].offset(), now))
             self.queue.extend(messages)
+        if self._restored:
+            self._restored = self._restored_from(self._frontier(self.next_offset))
+        self._forget_idle_lanes()
         return messages
 
     def _is_new(self, message: Message) -> bool:
@@ -53,8 +58,6 @@ class Ledger:
             self.skip_to(offset)
             return False
         self.next_offset, self.leader_epoch = offset + 1, message.leader_epoch()
-        if self._restored and offset >= self._restored[-1][1]:
-            self._restored = self._restored_from(self._frontier(offset))
         index = bisect_right(self._restored, offset, key=lambda span: span[0])
         return index == 0 or offset >= self._restored[index - 1][1]
 
@@ -66,14 +69,23 @@ class Ledger:
             # An epoch that is too old for its offset reads as a truncated log.
             self.next_offset, self.leader_epoch = offset, None
 
-    def note_settled(self, job: Job) -> None:
+    def note_settled(self, lane: Hashable, offset: int) -> None:
         """For lanes that advance at hand-over, where a record can settle before an older one."""
+        if offset > self._newest_settled.get(lane, -1):
+            self._newest_settled[lane] = offset
+
+    def _forget_idle_lanes(self) -> None:
         newest = self._newest_settled
-        if job.offset > newest.get(job.lane, -1):
-            newest[job.lane] = job.offset
-        if len(newest) > 1000 and len(newest) > 4 * len(self.open):
-            lanes = {other.lane for other in self.open.values()}
+        if len(newest) > 4 * (len(self.open) + self.packed) + 1000:
+            lanes: set[Hashable] = set()
+            for job in self.open.values():
+                lanes.update(
+                    job.partition.lanes_of(job.messages) if type(job) is Parcel else [job.lane]
+                )
             self._newest_settled = {lane: newest[lane] for lane in lanes if lane in newest}
+
+    def unsettled(self) -> Iterator[Message]:
+        return chain(*(job.records() for job in self.open.values()), self.queue)
 
     def first_unsettled(self) -> int:
         return next(iter(self.open), self._frontier(self.next_offset))
@@ -97,8 +109,8 @@ class Ledger:
         for offset, job in self.open.items():
             if offset > start:
                 ranges.append((start, offset))
-            if self._newest_settled.get(job.lane, -1) > offset:
-                # This record would run after a newer one of its lane, unless that runs again too.
+            if type(job) is Parcel or self._newest_settled.get(job.lane, -1) > offset:
+                # It could run after a newer record of its lane, unless that runs again too.
                 return ranges
             start = offset + 1
         return [*ranges, (start, frontier), *self._restored_from(frontier)]

@@ -1,7 +1,8 @@
 """One partition, for as long as one assignment of it lasts."""
 
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import repeat
 from typing import Any, Literal
 
 from kpipe.decisions.batches import Batcher
@@ -25,6 +26,7 @@ class RouteState:
         self.held_until = 0.0  # by a retry_after
         self.deadlines: dict[Job | Batch, float] = {}  # of timed attempts, soonest first
         self.timed = policy.timeout is not None
+        self.allows_streaks = False  # each record has one output at most, and nobody looks at it
         self.chain: Any = None  # the workers' business
 
 
@@ -82,6 +84,13 @@ class PartitionState:
             self.lanes.enqueue(job)
         return None
 
+    def lanes_of(self, messages: Sequence[Message]) -> Iterable[Hashable]:
+        """For a streak's records, which never have a lane that the user chose."""
+        if not messages or (self.ordered and not self.by_key):
+            return repeat(None, len(messages))
+        kind = type(messages[0])
+        return map(kind.key if self.by_key else kind.offset, messages)
+
     def replace(self, job: Job) -> Job:
         """Ends `job`, and returns the next attempt at its record."""
         job.stage = OVER
@@ -95,5 +104,4 @@ class PartitionState:
             callback()
 
     def unsettled_bytes(self) -> int:
-        opened = sum(len(job.message) for job in self.ledger.open.values())
-        return opened + sum(map(len, self.ledger.queue))
+        return sum(map(len, self.ledger.unsettled()))

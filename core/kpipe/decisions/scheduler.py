@@ -45,7 +45,7 @@ class Scheduler:
     def end_streak(self) -> None:
         if self.streak is not None:
             streak, self.streak = self.streak, None
-            streak.end(self.counts)
+            streak.end(self._settlement.parcels)
 
     def finish_chore(self, chore: Chore, dropped: bool) -> None:
         chore.stage = OVER
@@ -67,6 +67,8 @@ class Scheduler:
             self.counts.received += len(admitted)
             self.counts.unsettled_bytes += sum(map(len, admitted))
             self.dispatcher.offer(partition)
+            if self.dispatcher.careful:
+                self.dispatcher.ask_for_timer(now)
 
     def flush_for(self, partitions: Collection[Partition]) -> None:
         """No more is coming from these partitions for now, so their batches need not fill up."""
@@ -79,6 +81,7 @@ class Scheduler:
         """Starts nothing more of theirs, and flushes. Call it until it says that all is quiet."""
         for partition in partitions:
             partition.draining = True
+            self._settlement.parcels.unpack_all(partition)
         self.flush_for([partition.id for partition in partitions])
         return not any(self._is_active(partition, now) for partition in partitions)
 
@@ -93,6 +96,7 @@ class Scheduler:
 
     def remove(self, partition: PartitionState, now: float) -> None:
         """Gives up whatever is unsettled. The ledger stays as it is, for a last save."""
+        self._settlement.parcels.unpack_all(partition)
         del self.partitions[partition.id]
         partition.draining = True
         self.counts.released += len(partition.ledger)
@@ -119,7 +123,7 @@ class Scheduler:
     def tick(self, now: float) -> float:
         """Does what is due. Returns when to come back, unless an alert comes first."""
         dispatcher = self.dispatcher
-        times = []
+        times = [self._settlement.parcels.unpack_overdue(now)]
         for route in dispatcher.routes:
             while route.deadlines:
                 task, deadline = next(iter(route.deadlines.items()))

@@ -6,6 +6,7 @@ from functools import partial
 from kpipe.decisions.dispatch import Dispatcher
 from kpipe.decisions.effects import Counts, Effect, SendDeadLetter, Stop, Warn
 from kpipe.decisions.failure import Judge, is_fatal
+from kpipe.decisions.parcels import Parcels
 from kpipe.decisions.partition import PartitionState
 from kpipe.decisions.tasks import (
     CLOSING,
@@ -19,6 +20,7 @@ from kpipe.decisions.tasks import (
     History,
     Job,
     Outputs,
+    Parcel,
 )
 from kpipe.errors import Reject, describe
 from kpipe.record import undecoded
@@ -30,6 +32,7 @@ class Settlement:
         self, dispatcher: Dispatcher, judge: Judge, counts: Counts, effects: list[Effect]
     ) -> None:
         self.stragglers: set[Job] = set()  # given up, still running, and holding their lanes
+        self.parcels = Parcels(dispatcher, counts)
         self._dispatcher = dispatcher
         self._judge = judge
         self._counts = counts
@@ -63,8 +66,8 @@ class Settlement:
             outputs.pending = [output for output in outputs.pending if output.batcher is None]
         for output in outputs.pending:
             if output.batcher is not None:
-                if output.batcher.add(output, now):
-                    self._dispatcher.look_at(output.batcher, now)
+                output.batcher.add((output,), job.partition.id, (job.lane,), now)
+                self._dispatcher.look_at(output.batcher, now)
                 if self._dispatcher.probes and not outputs.failures:
                     self._judge.end_probe(job, None, now)
         waits = outputs.pending and not outputs.pending[-1].answered
@@ -74,19 +77,21 @@ class Settlement:
 
     def answer(self, delivery: Delivery, failure: Failure | None, now: float) -> None:
         """A sink's word on an output that it was handed. Only the first counts."""
-        job, outputs = delivery.job, delivery.job.outputs
-        if delivery.answered or outputs is None:
+        if delivery.answered:
             return
-        delivery.answered = True
-        if failure is not None:
-            outputs.failures += (failure,)
-        if job.stage == HANDED_OVER:
-            self._conclude_if_answered(job, outputs, now)
+        if failure is not None and type(delivery.job) is Parcel:
+            self.parcels.unpack_all(delivery.job.partition)
+        delivery.answered, delivery.failure, job = True, failure, delivery.job
+        if type(job) is Parcel:
+            self.parcels.confirm_one(job)
+        elif job.stage == HANDED_OVER and job.outputs is not None:
+            self._conclude_if_answered(job, job.outputs, now)
 
     def _conclude_if_answered(self, job: Job, outputs: Outputs, now: float) -> bool:
         pending = outputs.pending
         while pending and pending[-1].answered:
-            pending.pop()
+            if (failure := pending.pop().failure) is not None:
+                outputs.failures = (failure, *outputs.failures)
         route = job.partition.route
         if job in route.deadlines and not job.awaits_receipt():  # a batch has timeouts of its own
             del route.deadlines[job]
@@ -136,7 +141,7 @@ class Settlement:
         job.stage = OVER
         del partition.ledger.open[job.offset]
         if partition.can_overtake:
-            partition.ledger.note_settled(job)
+            partition.ledger.note_settled(job.lane, job.offset)
         if job.outputs is None or not job.outputs.lane_advanced:
             self.release(partition, job.lane)
 

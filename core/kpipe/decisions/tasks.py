@@ -51,11 +51,15 @@ class Failure(NamedTuple):
 class Delivery:
     """One output in the hands of a sink that answers later."""
 
-    __slots__ = ("answered", "batcher", "history", "item", "job", "lane", "since", "sink", "step")
+    __slots__ = (
+        *("answered", "batcher", "failure", "history", "item", "job"),
+        *("lane", "message", "number", "since", "sink", "step"),
+    )
 
     # Set once it is in a batcher.
     lane: BatchLane
     since: float
+    number: int
 
     def __init__(
         self,
@@ -66,6 +70,8 @@ class Delivery:
         item: Any = None,
     ) -> None:
         self.job = job
+        self.message = job.message
+        self.failure: Failure | None = None
         self.step = step
         self.sink = sink
         self.batcher = batcher
@@ -117,6 +123,9 @@ class Job:
         self.history: History | None = None
         self.outputs: Outputs | None = None
 
+    def records(self) -> Sequence[Message]:
+        return (self.message,)
+
     def awaits_receipt(self) -> bool:
         """Whether a sink other than a batch sink has yet to answer."""
         pending = () if self.outputs is None else self.outputs.pending
@@ -126,6 +135,23 @@ class Job:
         if self.outputs is None:
             self.outputs = Outputs()
         return self.outputs
+
+
+class Parcel(Job):
+    """Records in a row that went through one streak, each with one output at most."""
+
+    __slots__ = ("filtered", "handed", "messages", "unconfirmed")
+
+    def __init__(self, first: Job, messages: list[Message], handed: list[Delivery], filtered: int):
+        super().__init__(first.partition, messages[0], first.offset, first.lane, first.since)
+        self.stage = HANDED_OVER
+        self.messages = messages
+        self.handed = handed
+        self.unconfirmed = len(handed)
+        self.filtered = filtered
+
+    def records(self) -> Sequence[Message]:
+        return self.messages
 
 
 class Batch:

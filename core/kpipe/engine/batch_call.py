@@ -49,7 +49,7 @@ def _preserve(sink: BatchSink, part: Sequence[Delivery]) -> Callable[[], list[An
         )
 
     def decode_again() -> list[Any]:
-        values = (output.job.message.value() for output in part)
+        values = (output.message.value() for output in part)
         return [TOMBSTONE if data is None else decode(data) for data in values]
 
     return decode_again

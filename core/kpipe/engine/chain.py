@@ -56,6 +56,7 @@ async def run_chain(
     long function because each call or coroutine here adds a tenth to the time for a record.
     """
     chain: Chain = job.partition.route.chain
+    handed: Delivery | None = None
     while job.stage == RUNNING:
         if link is None:
             value, link = job.message.value(), chain.value
@@ -74,7 +75,6 @@ async def run_chain(
                     item._output_index = job.outputs.count
                 if kind == DEFERRED_SINK:
                     delivery = Delivery(job, link.name, link.sink)
-                    pending = job.open_outputs().pending
                     item._receipt = partial(host.answer, delivery)
                 result = call(job, item) if kind == MIDDLEWARE else call(item)
             if result is not None:
@@ -102,12 +102,9 @@ async def run_chain(
                 continue
             passed = False
         elif kind == DEFERRED_SINK:
-            pending.append(delivery)
-            passed = True
+            handed, passed = delivery, True
         elif kind == BATCH_SINK:
-            delivery = Delivery(job, link.name, link.sink, link.batcher, result)
-            job.open_outputs().pending.append(delivery)
-            passed = True
+            handed, passed = Delivery(job, link.name, link.sink, link.batcher, result), True
         elif kind <= MAP or kind == FILTER_MAP:
             if result is not DROP and (result is not None or kind != FILTER_MAP):
                 if result is None and kind == MAP and value is not None:
@@ -133,13 +130,17 @@ async def run_chain(
 
         if link.observed and (kind != MIDDLEWARE or not passed):
             _keep_for_observers(job, value, envelope, passed)
-        if streak is None or job.outputs is not None:
-            return passed
-        if not passed:
-            streak.filtered.append(job.message)
-        if (message := next(streak.upcoming, None)) is None:
-            return passed
-        job.message, link, envelope = message, None, None
+        if streak is not None and job.outputs is None:
+            if handed is not None:
+                streak.handed.append(handed)
+            elif not passed:
+                streak.filtered.append(job.message)
+            if (message := next(streak.upcoming, None)) is not None:
+                job.message, link, envelope, handed = message, None, None, None
+                continue
+        if handed is not None:
+            job.open_outputs().pending.append(handed)
+        return passed
     return False
 
 
@@ -191,7 +192,6 @@ def _next_after(job: Job, link: Link, result: Any) -> Link | None:
     if link.kind == CHECK_LANE and isinstance(job.lane, NoLane):
         raise Reject(f"no lane could be chosen: {describe(job.lane.error)}") from job.lane.error
     if link.kind == RESTORE:
-        job.open_outputs()  # ends a streak, which could not tell what the job has reached
         if result is None:
             return None
         job.message = result
@@ -219,7 +219,7 @@ async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: 
         job.step = link.name
         output: Any
         if isinstance(iterator, AsyncIterable):
-            output = host.wait(anext(iterator, END))
+            output = anext(iterator, END)
         else:
             output = link.next_output(iterator) if lazy else next(iterator, END)
         while is_pending(output, link.name, MAP):

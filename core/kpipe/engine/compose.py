@@ -15,13 +15,26 @@ from kpipe.functions import is_async
 from kpipe.middleware import Middleware
 from kpipe.plan import Route
 from kpipe.record import TOMBSTONE, Record
-from kpipe.steps import BATCH_SINK, CHECK_LANE, FLAT_MAP, MULTI_SINK, SINKS, Step, own_step, walk
+from kpipe.steps import (
+    BATCH_SINK,
+    CHECK_LANE,
+    FLAT_MAP,
+    MULTI_SINK,
+    RESTORE,
+    SINKS,
+    Step,
+    own_step,
+    walk,
+)
 
 
 def prepare_route(route: Route) -> RouteState:
     """The scheduler's side of a route. `compose` adds the rest once there is a driver."""
     state = RouteState(route.policy)
     state.batchers = [Batcher(state, s.batch_size, s.batch_max_age) for s in _batch_steps(route)]
+    policy, kinds = route.policy, {step.kind for step in route.all_steps()}
+    looked_at = policy.on_result or policy.distribution or policy.timeout_covers_answer
+    state.allows_streaks = not (looked_at or kinds & {FLAT_MAP, MULTI_SINK, RESTORE})
     return state
 
 

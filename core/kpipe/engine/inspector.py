@@ -11,7 +11,6 @@ from kpipe.engine.desk import Desk
 from kpipe.engine.membership import Membership
 from kpipe.engine.poller import Poller
 from kpipe.errors import describe
-from kpipe.offsets import Partition
 from kpipe.status import Health, KeyDepth, Metrics, OldestRecord, PartitionHealth, State
 
 HUNG_LOOP_SECONDS = 10.0
@@ -113,13 +112,9 @@ class Inspector:
         if self._desk.plan.settings.mode != "key_ordered":
             return []
         with self._desk.lock:
-            held = [
-                (id, list(partition.ledger.open.values()), list(partition.ledger.queue))
-                for id, partition in self._scheduler.partitions.items()
-            ]
-        depths: Counter[tuple[Partition, bytes | None]] = Counter()
-        for id, jobs, queued in held:
-            depths.update((id, message.key()) for message in (*(j.message for j in jobs), *queued))
+            partitions = self._scheduler.partitions.items()
+            held = {id: list(partition.ledger.unsettled()) for id, partition in partitions}
+        depths = Counter((id, message.key()) for id in held for message in held[id])
         return [KeyDepth(id, key, depth) for (id, key), depth in depths.most_common(n)]
 
 

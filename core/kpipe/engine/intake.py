@@ -83,8 +83,10 @@ class Intake:
                     assignment.state.ledger.skip_to(event.offset())
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
             assignment = membership.assignments.get(Partition(event.topic(), event.partition()))
+            membership.halted.add(Partition(event.topic(), event.partition()))
+            membership.changed = True
             if assignment is not None and assignment.state is not None:
-                assignment.misplaced, membership.changed = error.str(), True
+                assignment.misplaced = error.str()
                 membership.keeper.bell.ring()
         elif error.code() not in _MISSING:
             self.on_client_error(error, event)

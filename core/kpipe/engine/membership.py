@@ -45,6 +45,7 @@ class Membership:
         self.until_caught_up = until_caught_up
         self.has_joined = self.has_connected = False
         self.last_client_error: str | None = None
+        self.halted: set[Partition] = set()  # the client has given up on them: see `revive`
         self.changed = False  # the poller should look at what is paused
         self._desk, self._settings = desk, desk.plan.settings
         self._notify = notify
@@ -142,16 +143,34 @@ class Membership:
             self._desk.fail_in("A rebalance", error)
 
     def _assigned(self, partitions: list[Partition]) -> None:
-        # Paused until claimed. Any real start would do here, as a seek follows.
-        paused = [TopicPartition(*partition, OFFSET_BEGINNING) for partition in partitions]
-        (self.consumer.incremental_assign if self._incremental else self.consumer.assign)(paused)
+        self._assign_paused(partitions)
         self.has_joined = self.has_connected = True
         if partitions and self._desk.deadlines is None:
-            self.consumer.pause(paused)
             log.info("%s: assigned %s.", self._desk.plan.name, _listed(partitions))
             announced = self._notify(self._settings.on_assigned, partitions)
             self.assignments |= {id: Assignment(id, announced) for id in partitions}
             self.keeper.bell.ring()
+
+    def _assign_paused(self, partitions: Collection[Partition]) -> None:
+        # Any real start would do here, as a seek follows.
+        paused = [TopicPartition(*partition, OFFSET_BEGINNING) for partition in partitions]
+        (self.consumer.incremental_assign if self._incremental else self.consumer.assign)(paused)
+        if paused:
+            self.consumer.pause(paused)
+        self.halted.difference_update(partitions)
+
+    def revive(self) -> None:
+        """After an offset out of range, the client ignores resume and refuses seek, until the
+        partition is assigned anew. The group hears nothing of that."""
+        owned = self.halted & self.assignments.keys()
+        self.halted.clear()
+        if owned:
+            if self._incremental:
+                self.consumer.incremental_unassign([TopicPartition(*id) for id in owned])
+            again = owned if self._incremental else self.assignments
+            self._assign_paused(again)
+            for assignment in self._owned(again):
+                assignment.fetching = assignment.in_step = False
 
     def _revoked(self, partitions: list[Partition]) -> None:
         self._release(partitions, monotonic() + self._revoke_seconds)

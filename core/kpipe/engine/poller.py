@@ -84,6 +84,8 @@ class Poller:
         if membership.changed or self._expecting or reasons != self._applied:
             membership.changed, self._applied = False, reasons
             self._steer()
+        if dispatcher.alert:
+            desk.pacer_bell.ring()
         if not allowance or (now < self._rests_until and not self._pauses_to_rest):
             desk.poller_bell.wait(_SHORT_WAIT_SECONDS)
             return
@@ -120,6 +122,7 @@ class Poller:
         """Starts the partitions that are claimed, and pauses or resumes each as it should be."""
         consumer = self._membership.consumer
         self._expecting = False
+        self._membership.revive()
         for assignment in self._membership.assignments.values():
             if assignment.state is None:
                 self._start(assignment)
@@ -169,8 +172,6 @@ class Poller:
                 a.state is not None and a.state.ledger.first_unsettled() >= a.target
                 for a in fetched
             )
-        if scheduler.dispatcher.alert:
-            desk.pacer_bell.ring()
         if caught_up:
             desk.stop()
         if not self._warned_of_keyless:

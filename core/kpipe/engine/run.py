@@ -24,6 +24,7 @@ from kpipe.engine.keeper import Keeper
 from kpipe.engine.lifespans import Lifespans
 from kpipe.engine.membership import Membership
 from kpipe.engine.poller import Poller
+from kpipe.engine.reporter import Reporter
 from kpipe.engine.thread_driver import block_on
 from kpipe.engine.watcher import Watcher
 from kpipe.engine.workshop import Workshop
@@ -138,9 +139,13 @@ class Run:
             self._cluster_users.append(desk.spawn("watcher", self._watcher.run))
             self.inspector.is_polling = True
             self.entered.set_result(None)
+        reporters = [
+            Reporter(plan.name, fn, interval, self.inspector.metrics, self._notify)
+            for fn, interval in plan.settings.reporters
+        ]
         while desk.deadlines is None:
             self.inspector.ping(self._loop)
-            desk.stop_bell.wait(_PING_SECONDS)
+            desk.stop_bell.wait(min([_PING_SECONDS, *(r.report_if_due() for r in reporters)]))
 
         with desk.lock:  # the poller may be waiting for a broker
             desk.scheduler.drain(list(desk.scheduler.partitions.values()), monotonic())
@@ -150,6 +155,8 @@ class Run:
             log.warning("%s: Kafka did not answer in time. Some records may run again.", plan.name)
         self._close_helpers()
         self._wait(lambda: not pacer.is_alive(), "end")
+        for reporter in reporters:
+            self._wait(reporter.report().done, "end")
         lifespans.leave()
         if not self._wait(lifespans.left.done, "end"):
             log.warning("%s: a lifespan or sink did not close in time.", plan.name)

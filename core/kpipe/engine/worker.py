@@ -22,7 +22,7 @@ log = logging.getLogger("kpipe")
 # How long a worker may run record after record, with no other getting a turn, before it rests.
 SPRINT_SECONDS = 0.002
 _STREAK_SECONDS = 0.001
-_LONGEST_STREAK = 255
+_LONGEST_STREAK = 500
 
 
 class Driver(ABC):
@@ -103,9 +103,10 @@ class Worker:
         sprint_ends = now + SPRINT_SECONDS
         while True:
             # A thread that blocks on a lock gets it before it has the GIL back. With two busy
-            # threads that becomes a context switch for every record, at a tenth of the speed.
-            while not acquire(False):
+            # threads that becomes a context switch for every record. Standing back first ends it.
+            if not acquire(False):
                 sleep(0)
+                acquire()
             try:
                 if scheduler.streak is not None:
                     scheduler.end_streak()
@@ -135,18 +136,19 @@ class Worker:
                 elif type(task) is Chore:
                     outcome = await self._tell_observers(task)
             except BaseException as error:
-                if desk.closed:  # cancelled, or its loop was closed under it
+                if desk.closed or _is_being_closed(error):
                     return False
                 outcome = self._failed(task, driver.blame(self, error))
             started, now = now, clock()
             if driver.last is self:
                 rests = now > sprint_ends
-                if now - started > _STREAK_SECONDS or type(task) is not Job or task.outputs:
+                if type(task) is Job and now - started < _STREAK_SECONDS:
+                    self._reach = min(2 * self._reach + 1, _LONGEST_STREAK)
+                elif type(task) is not Batch:
                     self._reach //= 2
-                elif self._reach < _LONGEST_STREAK:
-                    self._reach = 2 * self._reach + 1
             else:
-                driver.last, sprint_ends, self._reach = self, now + SPRINT_SECONDS, 0
+                driver.last, sprint_ends = self, now + SPRINT_SECONDS
+                self._reach //= 2
                 rests = driver.crowded or self.cancelled
 
     def _failed(self, task: Task, error: BaseException) -> object:
@@ -165,3 +167,9 @@ class Worker:
                 result = None
                 log.exception("%s raised, which changes nothing.", name_of(fn))
         return result is DROP
+
+
+def _is_being_closed(error: BaseException) -> bool:
+    """Whether Python is closing the worker's coroutine, rather than a function raising this."""
+    trace = error.__traceback__
+    return isinstance(error, GeneratorExit) and trace is not None and trace.tb_next is None
