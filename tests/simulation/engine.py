@@ -11,7 +11,7 @@ from kpipe.decisions.rate import RateLimit
 from kpipe.decisions.scheduler import Scheduler
 from kpipe.engine import pacer, worker
 from kpipe.engine.desk import Desk
-from kpipe.engine.links import compose, prepare_route
+from kpipe.engine.compose import compose, prepare_route
 from tests.simulation.clock import Thread
 
 _LONGEST_WAIT_SECONDS = 0.1
@@ -56,6 +56,7 @@ class Engine(worker.Driver):
     # The pacer.
 
     def ring(self):
+        self._unprompted = False
         if not self.rung:
             self.rung = True
             self._pace_in(self._world.random.random() * _SLOWEST_RING_SECONDS, prompted=True)
@@ -101,6 +102,7 @@ class Engine(worker.Driver):
     # The driver.
 
     def kick(self):
+        self._unprompted = False
         if not self._growing and len(self.busy) < self.limit:
             self._growing = True
             self._process.after(_WAKING_SECONDS, self._grow)
@@ -149,4 +151,4 @@ class Engine(worker.Driver):
         return pending
 
     def close(self):
-        """Its threads end with the process."""
+        self.desk.closed = True

@@ -60,7 +60,7 @@ class Story:
         self._choose_policy()
         self._choose_limits()
         self._choose_faults()
-        if self._chance(0.15):
+        if self._chance(0.25):
             self._make_plain()
         keys = [b"k%d" % number for number in range(self._pick(1, 2, 4, 12))]
         keys += [None] * self._chance(0.2)
@@ -116,8 +116,8 @@ class Story:
         self.faults = [(round(time, 3), pick(*_FAULTS)) for time in times]
 
     def _make_plain(self):
-        """With no gate and no late answer, quick records run in streaks."""
-        self.sinks, self.best_effort, self.flat_map = ("function",), False, False
+        """With one sink and no gate, quick records run in streaks."""
+        self.sinks, self.best_effort, self.flat_map = self.sinks[:1], False, False
         self.timeout = self.observers = False
         self.rate_limit = self.max_keys = None
         self.high, self.max_bytes, self.max_poll_records = self._pick(12, 1000), 1 << 20, 100

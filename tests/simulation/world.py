@@ -44,6 +44,8 @@ class World:
                 self._kafka.after(time, self._strike, fault)
             Thread(self._kafka, self._await_the_end())
             self.clock.run(FAULTS_END + _PATIENCE_SECONDS)
+        for consumer in self._consumers:
+            consumer.engine.close()
         if not self.clock.stopped:
             stored = {str(id): p.offset for id, p in self.store.load(self._owners).items()}
             counts = [consumer.engine.scheduler.counts for consumer in self._consumers]
@@ -113,6 +115,7 @@ class World:
     def bury(self, consumer):
         self.trace(consumer, "is gone")
         consumer.alive = False
+        consumer.engine.close()
         self._consumers.remove(consumer)
         self._expel(consumer, 0)
         self._kafka.after(self.random.uniform(0, 0.3), self._start_consumer)
