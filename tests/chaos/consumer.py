@@ -1,10 +1,12 @@
 """One consumer process. Its argument is the JSON that `Group` gives it."""
 
 import asyncio
+import faulthandler
 import json
 import logging
 import os
 import select
+import signal
 import sys
 import threading
 import time
@@ -95,6 +97,7 @@ def show_when_busy(handle):
     os._exit(1)
 
 
+faulthandler.register(signal.SIGUSR1)
 logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 build().run(
     on_start=lambda handle: threading.Thread(

@@ -100,15 +100,22 @@ class Group:
 
     def busy_member(self):
         """Waits for one that has records in flight."""
+        return self._random.choice(self._await(lambda: [m for m in self._members if m.is_busy()]))
 
-        def busy():
-            self._require_alive()
-            return [member for member in self._members if member.is_busy()]
+    def _await(self, condition):
+        def holds():
+            for member in self._members:
+                if member.process.poll() is not None:
+                    raise RuntimeError(member.ending())
+            return condition()
 
         try:
-            return self._random.choice(wait_until(busy, PATIENCE_SECONDS))
-        except AssertionError as error:
-            raise AssertionError(f"{self.name} has stalled") from error
+            return wait_until(holds, PATIENCE_SECONDS)
+        except AssertionError:
+            for member in self._members:
+                member.process.send_signal(signal.SIGUSR1)
+            time.sleep(1)
+            raise AssertionError(f"{self.name} has stalled. Its logs end in stack dumps.") from None
 
     def kill(self):
         victim = self.busy_member()
@@ -138,23 +145,13 @@ class Group:
         self.busy_member()
         self.fill()
 
-    def _require_alive(self):
-        for member in self._members:
-            if member.process.poll() is not None:
-                raise RuntimeError(member.ending())
-
     def finish(self):
         """Waits until everything is committed, and stops each member gracefully."""
         for member in self._members:
             if member.thaw is not None:
                 member.thaw.join()
         ends = self._kafka.end_offsets(self._topic)
-
-        def caught_up():
-            self._require_alive()
-            return self._kafka.committed(self.name, self._topic) == ends
-
-        wait_until(caught_up, PATIENCE_SECONDS)
+        self._await(lambda: self._kafka.committed(self.name, self._topic) == ends)
         for member in self._members.copy():
             self._dismiss(member)
         for member in self._leavers:
