@@ -10,8 +10,8 @@ from kpipe.decisions.dispatch import Dispatcher
 from kpipe.decisions.rate import RateLimit
 from kpipe.decisions.scheduler import Scheduler
 from kpipe.engine import pacer, worker
-from kpipe.engine.desk import Desk
 from kpipe.engine.compose import compose, prepare_route
+from kpipe.engine.desk import Desk
 from tests.simulation.clock import Thread
 
 _LONGEST_WAIT_SECONDS = 0.1
