@@ -8,6 +8,8 @@ from typing import Literal
 from kpipe.arguments import Duration, positive_count, seconds
 from kpipe.errors import ConfigError
 
+State = Literal["closed", "open", "half_open"]
+
 
 class CircuitBreaker:
     """Stops calls to a failing dependency. Pipelines that share one stop and start together.
@@ -25,8 +27,9 @@ class CircuitBreaker:
         self.threshold = threshold
         self.window = positive_count("The circuit breaker's window", window)
         self.open_for = seconds("The circuit breaker's open_for", open_for)
-        self.state: Literal["closed", "open", "half_open"] = "closed"
-        self.trips = 0
+        self.state: State = "closed"
+        self.trips = self.state_changes = 0
+        self._opened_at = self._seconds_open = 0.0
         self.next_probe_at = 0.0
         self._outcomes: deque[bool] = deque(maxlen=window)  # True is a failure
         self._failures = 0
@@ -43,7 +46,8 @@ class CircuitBreaker:
                 outcomes.append(failed)
             if len(outcomes) == self.window and self._failures / self.window >= self.threshold:
                 self.trips += 1
-                self.state, self.next_probe_at = "open", now + self.open_for
+                self._opened_at = now
+                self._become("open", now)
 
     def begin_probe(self, now: float) -> bool:
         """Takes this period's probe, if it is still to be had."""
@@ -51,7 +55,7 @@ class CircuitBreaker:
             if self.state == "closed" or now < self.next_probe_at:
                 return False
             # A probe that hangs costs one period, like one that fails.
-            self.state, self.next_probe_at = "half_open", now + self.open_for
+            self._become("half_open", now)
             return True
 
     def end_probe(self, succeeded: bool | None, now: float) -> None:
@@ -60,9 +64,20 @@ class CircuitBreaker:
             if self.state == "closed":
                 return
             if succeeded:
-                self.state, self._failures = "closed", 0
+                self._become("closed", now)
+                self._seconds_open += now - self._opened_at
+                self._failures = 0
                 self._outcomes.clear()
             elif succeeded is None:
                 self.next_probe_at = now
             else:
-                self.state, self.next_probe_at = "open", now + self.open_for
+                self._become("open", now)
+
+    def time_open(self, now: float) -> float:
+        """The seconds so far for which it has not been closed."""
+        with self._lock:
+            return self._seconds_open + (0 if self.state == "closed" else now - self._opened_at)
+
+    def _become(self, state: State, now: float) -> None:
+        self.state_changes += state != self.state
+        self.state, self.next_probe_at = state, now + self.open_for

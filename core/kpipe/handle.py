@@ -1,15 +1,20 @@
 """Watches and steers a running pipeline."""
 
 import time
+from collections.abc import Mapping
 from concurrent.futures import wait
 from typing import TYPE_CHECKING, Self
 
-from kpipe.arguments import Duration, seconds
+from kpipe.arguments import Duration, positive_count, seconds
 from kpipe.errors import PipelineError
+from kpipe.offsets import Partition
 from kpipe.status import Health, KeyDepth, Metrics
 
 if TYPE_CHECKING:
     from kpipe.engine.run import Run
+    from kpipe.plan import Plan
+
+_CHECK_SECONDS = 0.005
 
 
 class Handle:
@@ -22,6 +27,11 @@ class Handle:
     def error(self) -> PipelineError | None:
         """What stopped the pipeline, if a failure did."""
         return self._run.desk.error
+
+    @property
+    def plan(self) -> "Plan":
+        """For instruments: the pipeline's name, group, topics, config and routes."""
+        return self._run.desk.plan
 
     def is_healthy(self) -> bool:
         """True unless the pipeline has stopped or hung. Paused, idle or waiting is healthy."""
@@ -37,20 +47,48 @@ class Handle:
         """The keys with the most unsettled records, deepest first. Empty unless key-ordered."""
         return self._run.inspector.key_depths(n)
 
-    def pause(self) -> None:
+    def pause(self, topic: str | None = None) -> None:
         """Takes no more records until `resume`, through any rebalance. Those taken still finish."""
-        self._run.desk.pause(True)
+        self._run.desk.pause(topic)
 
-    def resume(self) -> None:
+    def resume(self, topic: str | None = None) -> None:
         """Ends a `pause`. Backpressure and the circuit breaker pause for their own reasons."""
-        self._run.desk.pause(False)
+        self._run.desk.resume(topic)
+
+    def set_concurrency(self, n: int) -> None:
+        """Changes the limit on calls at once. Those beyond a lower limit run to their end."""
+        self._run.workshop.driver.set_limit(positive_count("Concurrency", n))
+
+    def set_batch_delay(self, d: Duration | None) -> None:
+        """Changes the rest after each polled batch. `None` goes back to the pipeline's own."""
+        own = self.plan.settings.batch_delay
+        self._run.desk.batch_delay = own if d is None else seconds("The delay", d, zero=True)
+
+    def leave_group(self) -> None:
+        """Drains, commits and gives up its partitions, but keeps running. It blocks until then."""
+        self._run.membership.stand_down(True)
+
+    def join_group(self) -> None:
+        """Undoes `leave_group`."""
+        self._run.membership.stand_down(False)
+
+    def move(self, offsets: Mapping[Partition, int], timeout: Duration = 30) -> list[Partition]:
+        """Goes on from these offsets, in the partitions that this consumer owns. Their running work
+        is cut off, and cannot overwrite the new position. Returns those saved in time."""
+        for offset in offsets.values():
+            positive_count("An offset", offset, zero=True)
+        deadline = time.monotonic() + seconds("The timeout", timeout)
+        moving = self._run.membership.move(offsets)
+        while time.monotonic() < deadline and any(not (a.start or a.gone) for a in moving):
+            time.sleep(_CHECK_SECONDS)
+        return [assignment.id for assignment in moving if assignment.start is not None]
 
     def wait_for_drain(self, timeout: Duration | None = None) -> bool:
         """Blocks until no record is unsettled. Returns whether that came about in time."""
         limit = _limit(timeout)
         deadline = time.monotonic() + (float("inf") if limit is None else limit)
         while self._run.inspector.unsettled():
-            if time.monotonic() >= deadline or self.await_shutdown(0.005):
+            if time.monotonic() >= deadline or self.await_shutdown(_CHECK_SECONDS):
                 return False
         return self.error is None
 

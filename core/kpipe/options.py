@@ -1,6 +1,5 @@
 """The `with_*` and `on_*` methods. Each applies to the whole pipeline, wherever it stands."""
 
-import copy
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
@@ -15,29 +14,16 @@ from kpipe.decisions.policy import STRATEGIES, ErrorTypes, Retry
 from kpipe.errors import ConfigError, PipelineError
 from kpipe.functions import check_function, is_async
 from kpipe.offsets import Partition
+from kpipe.operating import OperatingOptions
 from kpipe.record import Record
 from kpipe.results import Failed, Filtered, Passed
-from kpipe.settings import Moment, combine
-from kpipe.status import Metrics
+from kpipe.settings import Moment, Settable
 
 ClientFactory = Callable[[dict[str, Any]], Any]
 Lifespan = Callable[[], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 
 
-class Settable:
-    _settings: Mapping[str, Any] = {}
-
-    def _set(self, **settings: Any) -> Self:
-        changed = copy.copy(self)
-        changed._settings = combine(self._settings, settings)
-        return changed
-
-    def _observe(self, where: str, setting: str, fn: Callable[[Any], object]) -> Self:
-        check_function(where, fn)
-        return self._set(**{setting: (fn,)})
-
-
-class ConsumerOptions(Settable):
+class ConsumerOptions(OperatingOptions):
     def with_name(self, name: str) -> Self:
         """The name in logs and health. By default it is the group's."""
         if not isinstance(name, str) or not name:
@@ -162,14 +148,6 @@ class ConsumerOptions(Settable):
         for factory in factories.values():
             check_function("with_clients", factory)
         return self._set(**factories)
-
-    def with_metrics_reporter(
-        self, fn: Callable[[Metrics], object] | None = None, *, interval: Duration = 30
-    ) -> Self:
-        """Hands `fn` the metrics every `interval`, and at the end. With no `fn` they are logged."""
-        if fn is not None:
-            check_function("with_metrics_reporter", fn)
-        return self._set(reporters=((fn, seconds("The reporter's interval", interval)),))
 
     def on_assigned(self, fn: Callable[[list[Partition]], object]) -> Self:
         """Runs before any record of these partitions."""

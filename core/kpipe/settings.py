@@ -1,13 +1,16 @@
 """Everything that `with_*` and `on_*` can set, with the defaults."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from kpipe.breaker import CircuitBreaker
 from kpipe.decisions.partition import Mode
 from kpipe.decisions.policy import ErrorTypes, Observer, Retry
+from kpipe.functions import check_function
+from kpipe.instruments import Instrument, Tracer
 
 Moment = Literal["earliest", "latest"] | datetime
 
@@ -40,6 +43,8 @@ class ConsumerSettings:
     producer_factory: Callable[[dict[str, Any]], Any] | None = None
     batch_delay: float = 0.0
     reporters: tuple[tuple[Observer | None, float], ...] = ()  # each with its interval
+    instruments: tuple[Instrument, ...] = ()
+    tracer: Tracer | None = None
     lifespans: tuple[Callable[[], Any], ...] = ()
     on_assigned: tuple[Observer, ...] = ()
     on_revoked: tuple[Observer, ...] = ()
@@ -66,7 +71,15 @@ class RouteSettings:
 
 
 _ADDITIVE = frozenset(
-    {"lifespans", "reporters", "unavailable", "on_assigned", "on_revoked", "on_stopped"}
+    {
+        "instruments",
+        "lifespans",
+        "reporters",
+        "unavailable",
+        "on_assigned",
+        "on_revoked",
+        "on_stopped",
+    }
     | {"on_failed", "on_filtered", "on_result"}
 )
 
@@ -75,3 +88,18 @@ def combine(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, A
     """Observers, lifespans and error types add up. Of other settings, the later one counts."""
     added = {key: earlier[key] + later[key] for key in _ADDITIVE & earlier.keys() & later.keys()}
     return {**earlier, **later, **added}
+
+
+class Settable:
+    """An immutable builder. It keeps only what was set, by the names of the fields above."""
+
+    _settings: Mapping[str, Any] = {}
+
+    def _set(self, **settings: Any) -> Self:
+        changed = copy.copy(self)
+        changed._settings = combine(self._settings, settings)
+        return changed
+
+    def _observe(self, where: str, setting: str, fn: Callable[[Any], object]) -> Self:
+        check_function(where, fn)
+        return self._set(**{setting: (fn,)})

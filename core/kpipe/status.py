@@ -25,6 +25,11 @@ class Metrics:
     backpressure_pause_count: int
     backpressure_time_ms: int
     circuit_breaker_trips: int
+    circuit_breaker_state: str
+    circuit_breaker_state_changes: int
+    circuit_breaker_time_open_ms: int
+    concurrency: int  # the limit on workers
+    workers: int  # those that are awake
     offset_gaps: int
 
     def __getitem__(self, name: str) -> Any:

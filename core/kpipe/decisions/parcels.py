@@ -69,7 +69,7 @@ class Parcels:
                 job = output.job = Job(
                     partition, output.message, output.message.offset(), lane, parcel.since
                 )
-                job.stage, job.step = HANDED_OVER, output.step
+                job.stage, job.step, job.trace = HANDED_OVER, output.step, output.trace
                 outputs = job.open_outputs()
                 outputs.pending, outputs.passed, outputs.lane_advanced = [output], True, True
                 jobs.setdefault(partition, []).append((job.offset, job))

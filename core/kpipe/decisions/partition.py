@@ -95,7 +95,7 @@ class PartitionState:
         """Ends `job`, and returns the next attempt at its record."""
         job.stage = OVER
         successor = Job(self, job.message, job.offset, job.lane, job.since)
-        successor.history = job.history
+        successor.history, successor.trace = job.history, job.trace
         self.ledger.open[job.offset] = successor
         return successor
 

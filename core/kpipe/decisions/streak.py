@@ -20,13 +20,14 @@ _IS_SAFE = getattr(sys, "_is_gil_enabled", lambda: True)()
 class Streak:
     """The worker takes the next of `upcoming` only when a record has ended with no `outputs`."""
 
-    __slots__ = ("_first", "_messages", "filtered", "handed", "job", "upcoming")
+    __slots__ = ("_first", "_messages", "filtered", "handed", "job", "reached", "upcoming")
 
     def __init__(self, job: Job, messages: list[Message]) -> None:
         self.job = job
         self.upcoming = iter(messages)
         self.filtered: list[Message] = []
         self.handed: list[Delivery] = []
+        self.reached = 0  # how many of them it took, once it has ended
         self._first = job.message
         self._messages = messages
 
@@ -46,7 +47,7 @@ class Streak:
         return cls(job, messages) if messages else None
 
     def end(self, parcels: Parcels) -> None:
-        reached = len(self._messages) - len(list(self.upcoming))
+        reached = self.reached = len(self._messages) - len(list(self.upcoming))
         if not reached:
             return
         job, partition = self.job, self.job.partition

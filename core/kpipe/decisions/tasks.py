@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from kpipe.errors import Reject
+from kpipe.instruments import Trace
 from kpipe.message import Message
 from kpipe.offsets import Partition
 from kpipe.record import Record
@@ -53,7 +54,7 @@ class Delivery:
 
     __slots__ = (
         *("answered", "batcher", "failure", "history", "item", "job"),
-        *("lane", "message", "number", "since", "sink", "step"),
+        *("lane", "message", "number", "since", "sink", "step", "trace"),
     )
 
     # Set once it is in a batcher.
@@ -71,6 +72,7 @@ class Delivery:
     ) -> None:
         self.job = job
         self.message = job.message
+        self.trace = job.trace
         self.failure: Failure | None = None
         self.step = step
         self.sink = sink
@@ -100,7 +102,7 @@ class Job:
 
     __slots__ = (
         *("history", "lane", "message", "offset", "outputs"),
-        *("partition", "since", "stage", "step", "worker"),
+        *("partition", "since", "stage", "step", "trace", "worker"),
     )
 
     worker: Any  # the driver's, while it runs
@@ -122,6 +124,7 @@ class Job:
         self.step = ""
         self.history: History | None = None
         self.outputs: Outputs | None = None
+        self.trace: Trace | None = None
 
     def records(self) -> Sequence[Message]:
         return (self.message,)

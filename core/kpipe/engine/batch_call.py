@@ -1,6 +1,7 @@
 """Makes one call of a batch sink, and reads its answer."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from inspect import iscoroutine
 from typing import Any
 
@@ -21,7 +22,10 @@ async def write_batch(batch: Batch, host: Host) -> dict[int, BaseException]:
     original_values = None if sink.read_only else _preserve(sink, part)
     failed = None
     try:
-        failed = _failures(await _call(sink, part, host), sink.name, len(part))
+        tracer = batch.batcher.route.chain.tracer
+        traces = tracer and [output.trace for output in part if output.trace is not None]
+        with tracer.batch(sink.name, traces) if traces else nullcontext():
+            failed = _failures(await _call(sink, part, host), sink.name, len(part))
         return failed
     finally:
         # What is sent again must not show what this call changed.

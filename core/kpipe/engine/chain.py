@@ -14,7 +14,7 @@ from kpipe.decisions.tasks import RUNNING, Delivery, Failure, FlushFirst, Job
 from kpipe.engine.copies import snapshot
 from kpipe.engine.links import END, Chain, Host, Link
 from kpipe.errors import ConfigError, NotReady, Reject, describe
-from kpipe.record import DROP, TOMBSTONE, Marker, Record, record_of
+from kpipe.record import DROP, TOMBSTONE, Headers, Marker, Record, record_of
 from kpipe.steps import (
     BATCH_SINK,
     CHECK_LANE,
@@ -62,6 +62,12 @@ async def run_chain(
             value, link = job.message.value(), chain.value
             if value is None:
                 value, link = TOMBSTONE, chain.tombstone
+            if chain.tracer is not None:
+                if job.history is None:
+                    job.trace = chain.tracer.trace(job.message, chain.group)
+                if job.trace is not None:
+                    with job.trace.attempt():
+                        return await run_chain(job, link, value, None, host)
         job.step = link.name
         kind, call = link.kind, link.call
         try:
@@ -76,6 +82,8 @@ async def run_chain(
                 if kind == DEFERRED_SINK:
                     delivery = Delivery(job, link.name, link.sink)
                     item._receipt = partial(host.answer, delivery)
+                    if job.trace is not None:
+                        item._headers = Headers(job.trace.inject(item.headers))
                 result = call(job, item) if kind == MIDDLEWARE else call(item)
             if result is not None:
                 if type(result) not in _PLAIN:

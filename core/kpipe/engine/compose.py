@@ -12,6 +12,7 @@ from kpipe.engine.instances import Instances
 from kpipe.engine.links import END, BatchSink, Call, Chain, Host, Link
 from kpipe.engine.stacks import Stacks
 from kpipe.functions import is_async
+from kpipe.instruments import Tracer
 from kpipe.middleware import Middleware
 from kpipe.plan import Route
 from kpipe.record import TOMBSTONE, Record
@@ -38,7 +39,9 @@ def prepare_route(route: Route) -> RouteState:
     return state
 
 
-def compose(route: Route, state: RouteState, host: Host) -> list[object]:
+def compose(
+    route: Route, state: RouteState, host: Host, tracer: Tracer | None = None, group: str = ""
+) -> list[object]:
     """Returns what the run must enter, as far as they are context managers."""
     composer = _Composer(route, state, host)
     before = list(route.before)
@@ -48,6 +51,8 @@ def compose(route: Route, state: RouteState, host: Host) -> list[object]:
         composer.link([*before, *route.steps]),
         composer.link([*before, *route.tombstones.consumed], for_tombstones=True),
         composer.link(route.tombstones.made, for_tombstones=True),
+        tracer,
+        group,
     )
     return [*composer.instances.values(), *(step.fn for step in route.all_steps())]
 

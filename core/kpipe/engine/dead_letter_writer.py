@@ -54,6 +54,7 @@ class DeadLetterWriter:
         message = job.message
         headers = own_headers(message)
         if how != _ALONE_AND_BARE:
+            headers = headers if job.trace is None else list(job.trace.inject(headers))
             headers += failure_headers(failed, self._desk.plan.group)
         done = partial(self._answered, job, failed, how)
         try:

@@ -76,7 +76,8 @@ class Desk:
         self.stop_bell = Bell()
         self.deadlines: Deadlines | None = None  # set once it is stopping
         self.error: PipelineError | None = None
-        self.paused = False
+        self.paused: frozenset[str | None] = frozenset()  # topics; None is all of them
+        self.batch_delay = plan.settings.batch_delay
         self.closed = False  # the helper threads may end
         self.context = contextvars.copy_context()
         self._own = threading.local()
@@ -87,10 +88,24 @@ class Desk:
         if not self.pacer_bell.rung:
             self.pacer_bell.ring()
 
-    def pause(self, paused: bool) -> None:
+    def pause(self, topic: str | None) -> None:
         with self.lock:  # so that no record is taken after this returns
-            self.paused = paused
+            self.paused |= {topic}
         self.poller_bell.ring()
+
+    def resume(self, topic: str | None) -> None:
+        with self.lock:
+            if topic is None:
+                self.paused = frozenset()
+            elif None in self.paused:
+                known = {*self.plan.topics.names, *(id.topic for id in self.scheduler.partitions)}
+                self.paused = frozenset(known - {topic})
+            else:
+                self.paused -= {topic}
+        self.poller_bell.ring()
+
+    def is_paused(self, topic: str | None) -> bool:
+        return None in self.paused or topic in self.paused
 
     def stop(self, timeout: float | None = None) -> None:
         """Begins the stop, or brings its deadline forward. A signal handler may call it."""

@@ -10,6 +10,7 @@ from kpipe.engine.assignment import Assignment
 from kpipe.engine.desk import Desk
 from kpipe.engine.membership import Membership
 from kpipe.engine.poller import Poller
+from kpipe.engine.worker import Driver
 from kpipe.errors import describe
 from kpipe.status import Health, KeyDepth, Metrics, OldestRecord, PartitionHealth, State
 
@@ -18,7 +19,8 @@ HUNG_POLLER_SECONDS = 60.0  # beyond the time that a rebalance may take
 
 
 class Inspector:
-    def __init__(self, desk: Desk, membership: Membership, poller: Poller) -> None:
+    def __init__(self, desk: Desk, membership: Membership, poller: Poller, driver: Driver) -> None:
+        self._driver = driver
         self.is_polling = self.is_finished = False
         self._desk, self._scheduler = desk, desk.scheduler
         self._membership, self._poller = membership, poller
@@ -52,6 +54,13 @@ class Inspector:
                 backpressure_pause_count=flow.pause_count,
                 backpressure_time_ms=round(flow.seconds_held * 1000),
                 circuit_breaker_trips=breaker.trips if breaker else 0,
+                circuit_breaker_state=breaker.state if breaker else "closed",
+                circuit_breaker_state_changes=breaker.state_changes if breaker else 0,
+                circuit_breaker_time_open_ms=round(1000 * breaker.time_open(monotonic()))
+                if breaker
+                else 0,
+                concurrency=self._driver.limit,
+                workers=self._driver.awake,
                 offset_gaps=self._membership.keeper.gaps,
             )
 
@@ -63,13 +72,15 @@ class Inspector:
             outages = list(self._scheduler.judge.outages.items())
         problems = plan.problems.current() | {step: describe(error) for step, (error, _) in outages}
         paused_by = self._poller.paused_by()
+        if self._membership.stands_down:
+            paused_by += ("out of the group",)
         if partitions and all("backpressure" in partition.paused_by for partition in partitions):
             paused_by += ("backpressure",)
         states: dict[State, object] = {
             "stopped": self.is_finished,
             "hung": self._is_hung(now),
             "stopping": self._desk.deadlines,
-            "paused": "user" in paused_by,
+            "paused": "user" in paused_by or self._membership.stands_down,
             "waiting": problems or "circuit breaker" in paused_by,
             "starting": not self._membership.has_joined or any(p.lag is None for p in partitions),
             "running": any(partition.in_flight for partition in partitions),

@@ -69,7 +69,7 @@ class Intake:
     def _flowing(self, topic: Any, number: Any) -> Assignment | None:
         """The partition's assignment, unless what the client delivers for it is to be dropped."""
         assignment = self._membership.assignments.get(Partition(topic, number))
-        if assignment is not None and (self._desk.paused or assignment.misplaced):
+        if assignment is not None and (self._desk.is_paused(topic) or assignment.misplaced):
             # After one dropped record, nothing counts until the client has been sent back.
             assignment.in_step, self._membership.changed = False, True
         return assignment if assignment is not None and assignment.in_step else None

@@ -8,6 +8,7 @@ from kpipe.decisions.batches import Batcher
 from kpipe.decisions.tasks import Delivery
 from kpipe.engine.calls import CallPool
 from kpipe.functions import trait
+from kpipe.instruments import Tracer
 from kpipe.steps import Step
 
 Call = Callable[[Any], Any]
@@ -73,6 +74,8 @@ class Chain:
     value: Link
     tombstone: Link
     made_tombstone: Link
+    tracer: Tracer | None
+    group: str
 
 
 END: Any = object()

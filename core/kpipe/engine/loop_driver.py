@@ -46,8 +46,12 @@ class LoopDriver(Driver):
         self._returned: deque[tuple[asyncio.Future[Any], Any]] = deque()
         self._collecting = False
 
+    @property
+    def awake(self) -> int:
+        return len(self._workers) - len(self._asleep)
+
     def threads_beside_loop(self) -> CallPool:
-        self._pools.append(CallPool(self.desk, "call", min(self.limit, MOST_THREADS)))
+        self._pools.append(CallPool(self.desk, "call", MOST_THREADS))
         return self._pools[-1]
 
     def wait(self, pending: Any) -> Awaitable[Any]:
@@ -67,7 +71,7 @@ class LoopDriver(Driver):
     def _grow(self) -> None:
         """When this runs, every worker is asleep, resting or in a user's await."""
         now, asked_at, self._growth_asked_at = monotonic(), self._growth_asked_at, None
-        awake, scheduler = len(self._workers) - len(self._asleep), self.desk.scheduler
+        awake, scheduler = self.awake, self.desk.scheduler
         if self.crowded or self.desk.closed or awake >= self.limit:
             return
         if not self.has_work():
@@ -101,7 +105,7 @@ class LoopDriver(Driver):
                 if worker.cancelled:
                     worker.cancelled = False
                     worker.handle.uncancel()
-                elif rests and not self.crowded:
+                elif rests and not self.crowded and not self.is_one_too_many():
                     await self._let_the_loop_turn()
                 else:
                     self.desk.poller_bell.ring()

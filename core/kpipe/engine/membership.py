@@ -18,7 +18,7 @@ from kpipe.engine.channel import Channel
 from kpipe.engine.desk import Desk
 from kpipe.engine.keeper import Keeper
 from kpipe.errors import Fenced
-from kpipe.offsets import Commit, Partition
+from kpipe.offsets import Commit, Partition, Position
 
 log = logging.getLogger("kpipe")
 
@@ -43,7 +43,7 @@ class Membership:
         self.channel = Channel(desk)
         self.assignments: dict[Partition, Assignment] = {}
         self.until_caught_up = until_caught_up
-        self.has_joined = self.has_connected = False
+        self.has_joined = self.has_connected = self.stands_down = False
         self.last_client_error: str | None = None
         self.halted: set[Partition] = set()  # the client has given up on them: see `revive`
         self.changed = False  # the poller should look at what is paused
@@ -74,6 +74,31 @@ class Membership:
         if topics and topics != self._subscribed and not self.channel.closed:
             self._subscribed = topics
             self.channel.post(partial(self._subscribe, sorted(topics)))
+
+    def stand_down(self, down: bool) -> None:
+        """Leaves the group, or joins it again."""
+
+        def change() -> None:
+            was_down, self.stands_down = self.stands_down, down
+            if down and not was_down:
+                self._revoked(list(self.assignments))
+                self.consumer.unsubscribe()
+            elif was_down and not down:
+                self._subscribe(sorted(self._subscribed))
+
+        self.channel.call(change)
+
+    def move(self, offsets: Mapping[Partition, int]) -> list[Assignment]:
+        """Cuts off the work on those that are owned. Returns their new assignments."""
+
+        def replace_owned() -> list[Assignment]:
+            moving = [a for a in self._owned(offsets) if a.start is not None and not a.leaving]
+            for old in moving:
+                topic_id = old.start.topic_id if old.start else None
+                self._replace(old, forced=Start(Position(offsets[old.id], topic_id=topic_id)))
+            return self._owned([old.id for old in moving])
+
+        return self.channel.call(replace_owned)
 
     def check_topics(self, topics: Mapping[str, Topic]) -> None:
         for assignment in self.current():
@@ -123,6 +148,8 @@ class Membership:
     # For the poller.
 
     def _subscribe(self, topics: list[str]) -> None:
+        if self.stands_down or not topics:
+            return
         self.consumer.subscribe(
             topics,
             on_assign=partial(self._in_callback, self._assigned),

@@ -46,8 +46,7 @@ class Poller:
         self._applied: object = None  # the reasons to pause that the client knows of
         self._expecting = False  # a partition waits for something other than records
         self._next_review_at = self._rests_until = 0.0
-        # Only polling serves rebalances, so a long rest has to pause instead of stalling.
-        self._pauses_to_rest = settings.batch_delay > PATIENCE_SECONDS
+        self._pauses_to_rest = False
         self._warned_of_keyless = settings.mode != "key_ordered" or settings.concurrency == 1
 
     def run(self) -> None:
@@ -80,7 +79,7 @@ class Poller:
         if now >= self._next_review_at:
             self._next_review_at = now + _REVIEW_SECONDS
             self._review()
-        reasons = self.paused_by(), frozenset(self.flow.paused)
+        reasons = self.paused_by(), desk.paused, frozenset(self.flow.paused)
         if membership.changed or self._expecting or reasons != self._applied:
             membership.changed, self._applied = False, reasons
             self._steer()
@@ -99,8 +98,10 @@ class Poller:
         if messages:
             received = counts.received
             self._intake.take(messages)
-            if self._settings.batch_delay and counts.received > received:
-                self._rests_until = monotonic() + self._settings.batch_delay
+            if desk.batch_delay and counts.received > received:
+                self._rests_until = monotonic() + desk.batch_delay
+                # Only polling serves rebalances, so a long rest has to pause instead of stalling.
+                self._pauses_to_rest = desk.batch_delay > PATIENCE_SECONDS
             if dispatcher.rotation:
                 self._driver.kick()
 
@@ -108,7 +109,7 @@ class Poller:
         """Why no record is taken, at all or for one partition. The reasons are independent."""
         now = self._desk.clock()
         reasons = {
-            "user": self._desk.paused,
+            "user": self._desk.is_paused(None if assignment is None else assignment.id.topic),
             "circuit breaker": self._scheduler.dispatcher.holds_intake(now),
             "batch delay": self._pauses_to_rest and now < self._rests_until,
         }

@@ -29,6 +29,7 @@ from kpipe.engine.thread_driver import block_on
 from kpipe.engine.watcher import Watcher
 from kpipe.engine.workshop import Workshop
 from kpipe.functions import name_of
+from kpipe.handle import Handle
 from kpipe.plan import Plan
 from kpipe.steps import PEEK
 
@@ -58,16 +59,16 @@ class Run:
         plan.problems.clear()
         self._owns_loop = host_loop is None
         self._loop = host_loop or _new_loop(owns_process)
-        workshop = self._workshop = Workshop(plan, self._loop, is_host_loop=not self._owns_loop)
+        workshop = self.workshop = Workshop(plan, self._loop, is_host_loop=not self._owns_loop)
         desk = self.desk = workshop.desk
         self._observers = CallPool(desk, "observer")
         stops_itself = until_caught_up or settings.range_end is not None
-        self._membership = Membership(desk, self._notify, stops_itself)
-        self._intake = Intake(desk, self._membership)
+        self.membership = Membership(desk, self._notify, stops_itself)
+        self._intake = Intake(desk, self.membership)
         self._poller = Poller(
-            desk, self._membership, self._intake, workshop.driver, workshop.route_of
+            desk, self.membership, self._intake, workshop.driver, workshop.route_of
         )
-        self.inspector = Inspector(desk, self._membership, self._poller)
+        self.inspector = Inspector(desk, self.membership, self._poller, workshop.driver)
         self._abandoned = False
         self._cluster_users: list[Thread] = []
         if self._owns_loop:
@@ -109,7 +110,7 @@ class Run:
             self._end(graceful)
 
     def _make_clients(self) -> None:
-        desk, config, membership = self.desk, self.desk.plan.config, self._membership
+        desk, config, membership = self.desk, self.desk.plan.config, self.membership
         on_error = self._intake.on_client_error
         # The poller runs no code of the user's, so these calls move to the observers' thread.
         moved = {
@@ -129,13 +130,15 @@ class Run:
 
     def _live(self) -> bool:
         desk, plan = self.desk, self.desk.plan
-        lifespans = Lifespans(desk, [plan.store, *self._workshop.resources], self._loop)
+        watching = [instrument.watch(Handle(self)) for instrument in plan.settings.instruments]
+        resources = [*watching, plan.settings.tracer, plan.store, *self.workshop.resources]
+        lifespans = Lifespans(desk, resources, self._loop)
         while desk.deadlines is None and not wait([lifespans.entered], _CHECK_SECONDS).done:
             pass
-        pacer = desk.spawn("pacer", self._workshop.pacer.run)
+        pacer = desk.spawn("pacer", self.workshop.pacer.run)
         poller = desk.spawn("poller", self._poller.run)
         if desk.deadlines is None:
-            self._cluster_users.append(desk.spawn("keeper", self._membership.keeper.run))
+            self._cluster_users.append(desk.spawn("keeper", self.membership.keeper.run))
             self._cluster_users.append(desk.spawn("watcher", self._watcher.run))
             self.inspector.is_polling = True
             self.entered.set_result(None)
@@ -175,10 +178,10 @@ class Run:
     def _close_helpers(self) -> None:
         desk = self.desk
         if not desk.closed:
-            self._workshop.close()
+            self.workshop.close()
             if self.clients_made.exception() is None:
                 self._watcher.bell.ring()
-                self._membership.keeper.bell.ring()
+                self.membership.keeper.bell.ring()
                 self._closer = desk.spawn("closer", self._close_cluster)
 
     def _close_cluster(self) -> None:

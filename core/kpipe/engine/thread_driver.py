@@ -47,6 +47,10 @@ class ThreadDriver(Driver):
         self._bell = Bell()
         desk.spawn("foreman", self._add_workers_while_useful)
 
+    @property
+    def awake(self) -> int:
+        return self._awake
+
     def adapt(self, fn: Call, *, may_run_inline: bool) -> Call:
         return fn
 
@@ -113,6 +117,8 @@ class ThreadDriver(Driver):
     def _is_surplus(self, worker: Worker, finished_before: int) -> bool:
         """Two threads that both run quick records only take the GIL from each other."""
         counts = self.desk.scheduler.counts
+        if self.is_one_too_many():
+            return True
         if counts.finished - finished_before < _QUICK_RECORDS_IN_A_SPRINT:
             return False
         rival, self._last_to_rest = self._last_to_rest, worker

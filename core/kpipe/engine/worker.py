@@ -7,13 +7,14 @@ from contextlib import AsyncExitStack
 from time import sleep
 from typing import Any
 
+from kpipe.decisions.streak import Streak
 from kpipe.decisions.tasks import Batch, Chore, Failure, Job, Task
 from kpipe.engine.batch_call import write_batch
 from kpipe.engine.calls import CallPool
 from kpipe.engine.chain import is_pending, run_chain
 from kpipe.engine.desk import Desk
 from kpipe.engine.links import Call
-from kpipe.functions import is_async, name_of
+from kpipe.functions import is_async, name_of, trait
 from kpipe.record import DROP
 from kpipe.steps import PEEK
 
@@ -35,6 +36,9 @@ class Driver(ABC):
         self.answer = desk.answer
         self.last: Worker | None = None  # to finish a task
         self.crowded = False  # one worker is keeping up alone, so the others should rest
+        self.over_limit = False  # it was lowered, and more workers than that are still awake
+        instruments = desk.plan.settings.instruments
+        self.timers = [timer for one in instruments if (timer := trait(one, "record_duration"))]
         self._observers: dict[int, Call] = {}
 
     @abstractmethod
@@ -52,6 +56,28 @@ class Driver(ABC):
 
     @abstractmethod
     def wait(self, pending: Any) -> Awaitable[Any]: ...
+
+    @property
+    def awake(self) -> int:
+        return 0
+
+    def set_limit(self, limit: int) -> None:
+        """Calls beyond a lower limit run to their end."""
+        self.limit = limit
+        self.over_limit = True
+        self.kick()
+
+    def is_one_too_many(self) -> bool:
+        self.over_limit = self.awake > self.limit
+        return self.over_limit
+
+    def record_duration(self, seconds: float, records: int) -> None:
+        for timer in self.timers:
+            try:
+                timer(seconds, records)
+            except Exception:
+                log.exception("An instrument raised, and is told no more durations.")
+                self.timers = [other for other in self.timers if other is not timer]
 
     def threads_beside_loop(self) -> CallPool | None:
         return None
@@ -99,7 +125,8 @@ class Worker:
         outcome: Any = None
         rests = False
         clock = desk.clock
-        now = clock()
+        streak: Streak | None = None
+        started = now = clock()
         sprint_ends = now + SPRINT_SECONDS
         while True:
             # A thread that blocks on a lock gets it before it has the GIL back. With two busy
@@ -116,6 +143,8 @@ class Worker:
                     scheduler.finish_batch(task, outcome, now)
                 elif type(task) is Chore:
                     scheduler.finish_chore(task, outcome)
+                records = 1 if streak is None else 1 + streak.reached
+                timed = driver.timers and type(task) is Job
                 task = self.task = None if rests else take(now)
                 streak = None
                 if self._reach and type(task) is Job:
@@ -125,6 +154,8 @@ class Worker:
             if dispatcher.alert:
                 dispatcher.alert = False
                 desk.pacer_bell.ring()
+            if timed:
+                driver.record_duration((now - started) / records, records)
             if task is None:
                 return rests
             task.worker = self
@@ -149,7 +180,7 @@ class Worker:
             else:
                 driver.last, sprint_ends = self, now + SPRINT_SECONDS
                 self._reach //= 2
-                rests = driver.crowded or self.cancelled
+                rests = driver.crowded or self.cancelled or driver.over_limit
 
     def _failed(self, task: Task, error: BaseException) -> object:
         if type(task) is Job:

@@ -45,11 +45,12 @@ class Workshop:
             if plan.is_async
             else ThreadDriver(desk, settings.concurrency or MOST_THREADS, loop)
         )
-        writers = {}
+        writers, group = {}, str(plan.config.get("group.id", ""))
         self.resources: list[object] = []  # to enter for the run, if they are context managers
         for route in plan.routes:
             state = self._states[id(route)]
-            self.resources += [*route.reading.resources(), *compose(route, state, self.driver)]
+            self.resources += route.reading.resources()
+            self.resources += compose(route, state, self.driver, settings.tracer, group)
             if (topic := route.settings.dead_letter_topic) is not None:
                 writers[state] = DeadLetterWriter(desk, topic, route.settings.dead_letter_config)
                 self.resources.append(writers[state])

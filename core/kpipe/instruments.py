@@ -1,0 +1,43 @@
+"""What watches or steers a run from outside: exporters, tracers, probes and agents."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol
+
+from kpipe.message import Header, Message
+
+if TYPE_CHECKING:
+    from kpipe.handle import Handle
+
+
+class Instrument(Protocol):
+    """Reads a run's counters through its `Handle` when it wants them, so records pay nothing.
+
+    One that has a method `record_duration(seconds, records)` is also told how long attempts take,
+    on the workers. Quick records are timed together: `seconds` is their mean. It must not block.
+    """
+
+    def watch(
+        self, handle: "Handle", /
+    ) -> AbstractContextManager[Any] | AbstractAsyncContextManager[Any]:
+        """Entered before the first record, and left after the last commit."""
+
+
+class Trace(Protocol):
+    """One record's place in a trace, through all its attempts. No method may raise or block."""
+
+    def attempt(self) -> AbstractContextManager[Any]:
+        """Entered around each attempt, in the context where the user's functions run."""
+
+    def inject(self, headers: Sequence[Header], /) -> Sequence[Header]:
+        """The headers for the record's Kafka output or dead letter."""
+
+
+class Tracer(Protocol):
+    """Called on the workers. No method may raise or block. It may be an `Instrument` too."""
+
+    def trace(self, message: Message, group: str, /) -> Trace | None:
+        """`None` leaves the record untraced. Read headers with `kpipe.message.read_headers`."""
+
+    def batch(self, sink: str, traces: Sequence[Trace], /) -> AbstractContextManager[Any]:
+        """Entered around a call of a batch sink, if some of its records are traced."""
