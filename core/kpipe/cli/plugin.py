@@ -7,7 +7,7 @@ from typing import Any
 
 from kpipe.hookspecs import hookimpl
 
-_COMMANDS: tuple[str, ...] = ()
+_COMMANDS = ("run", "demo", "broker", "plugins", "lag", "peek", "skip", "rewind", "dlq")
 
 
 @hookimpl

@@ -1,0 +1,79 @@
+"""Finds the pipeline that APP names."""
+
+import importlib
+import importlib.util
+import logging
+import os
+import sys
+from pathlib import Path
+from traceback import walk_tb
+from types import ModuleType
+
+import click
+
+from kpipe.cli.root import Failure
+from kpipe.cli.terminal import is_users, log_to_stderr, print_users_traceback
+from kpipe.errors import ConfigError, describe
+from kpipe.pipeline import Pipeline
+from kpipe.stream import Stream
+
+
+def load_pipeline(app: str, log_level: int = logging.WARNING) -> Pipeline:
+    source, colon, attribute = app.rpartition(":")
+    if not colon or not source or not attribute:
+        raise click.UsageError(
+            f"APP is module:attribute or file.py:attribute, such as app:pipeline, not {app!r}."
+        )
+    module = _import(source)
+    log_to_stderr(log_level)
+    if not hasattr(module, attribute):
+        names = [name for name, value in vars(module).items() if isinstance(value, Pipeline)]
+        known = f"Its pipelines: {', '.join(names)}." if names else "It defines no pipeline."
+        raise click.UsageError(f"{source} has no attribute {attribute!r}. {known}")
+    found = getattr(module, attribute)
+    if isinstance(found, Stream):
+        raise click.UsageError(f"{app} has no sink. End it with a terminal, such as .to_console().")
+    if not isinstance(found, Pipeline):
+        raise click.UsageError(
+            f"{app} is a {type(found).__name__}, not a pipeline. Name a variable that holds what "
+            "a terminal such as .to_console() returns."
+        )
+    found.plan.require_connection()
+    return found
+
+
+def _import(source: str) -> ModuleType:
+    is_file = source.endswith(".py")
+    if is_file and not Path(source).is_file():
+        raise click.UsageError(f"There is no file {source} in {os.getcwd()}.")
+    if not is_file and not all(source.split(".")):
+        raise click.UsageError(f"{source!r} is neither a module's name nor a file ending in .py.")
+    folder = str(Path(source).resolve().parent) if is_file else os.getcwd()
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        return _import_file(Path(source).resolve()) if is_file else importlib.import_module(source)
+    except ConfigError as error:
+        lines = [(frame, line) for frame, line in walk_tb(error.__traceback__) if is_users(frame)]
+        where = f"{lines[-1][0].f_code.co_filename}, line {lines[-1][1]}" if lines else source
+        raise Failure(f"{where}: {error}") from None
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
+            raise click.UsageError(
+                f"There is no module {source} in {folder} or among the installed packages. Run "
+                "this from its folder, or give its file: path/to/app.py:pipeline."
+            ) from None
+        print_users_traceback(error)
+        raise Failure(f"{source} cannot be imported. {describe(error)}") from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Under its own name where that is free, so that pickle and its neighbours can find it.
+    name = path.stem
+    taken = name in sys.modules or name in sys.stdlib_module_names
+    spec = importlib.util.spec_from_file_location(f"_app_{name}" if taken else name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError(f"Python has no loader for {path}")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

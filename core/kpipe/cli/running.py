@@ -1,0 +1,69 @@
+"""Runs a pipeline in the foreground, with a progress bar on a terminal."""
+
+import logging
+import sys
+from time import monotonic
+
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
+
+from kpipe.cli.app import load_pipeline
+from kpipe.cli.root import Failure
+from kpipe.cli.terminal import console, counted, note, print_users_traceback
+from kpipe.errors import PipelineError
+from kpipe.handle import Handle
+from kpipe.pipeline import Pipeline
+from kpipe.status import Metrics
+
+_REFRESH_SECONDS = 0.1
+
+
+def run_app(app: str, until_caught_up: bool) -> None:
+    pipeline = load_pipeline(app, logging.INFO)
+    try:
+        ends = until_caught_up or pipeline.plan.settings.range_end is not None
+        metrics = run_to_end(pipeline) if ends else pipeline.run()
+    except PipelineError as error:
+        print_users_traceback(error.__cause__)
+        raise Failure(error.explain(app)) from None
+    note(
+        f"Stopped after {counted(metrics.messages_received, 'record')}: "
+        f"{metrics.messages_processed:,} processed, {metrics.messages_filtered:,} filtered, "
+        f"{metrics.dead_lettered:,} dead-lettered, {metrics.messages_skipped:,} skipped. "
+        f"Lag: {metrics.lag:,}."
+    )
+
+
+def run_to_end(pipeline: Pipeline) -> Metrics:
+    """Returns when it has caught up, or when a signal has stopped it."""
+    return pipeline.run(until_caught_up=True, on_start=_watch if sys.stderr.isatty() else None)
+
+
+def _watch(handle: Handle) -> None:
+    figures = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
+    bar = Progress(
+        BarColumn(bar_width=None, table_column=Column(ratio=1)),
+        figures,
+        console=console(stderr=True),
+        expand=True,
+        auto_refresh=False,
+        redirect_stdout=sys.stdout.isatty(),  # or data that is piped would end up on stderr
+    )
+    task = bar.add_task("starting", total=None)
+    first_record_at, stopped = None, False
+    with bar:
+        while not stopped:
+            waited_from = monotonic()
+            stopped = handle.await_shutdown(_REFRESH_SECONDS)
+            now, state = handle.metrics(), handle.health().state
+            done = now.messages_received - now.in_flight
+            if now.messages_received and first_record_at is None:
+                first_record_at = waited_from
+            if first_record_at is None:
+                bar.update(task, description=state, total=0 if stopped else None, refresh=True)
+                continue
+            rate = done / (monotonic() - first_record_at)
+            text = f"{done:,} done  {rate:,.0f}/s  lag {now.lag:,}  in flight {now.in_flight:,}"
+            if state not in ("running", "idle", "stopped"):
+                text += f"  {state}"
+            bar.update(task, description=text, completed=done, total=done + now.lag, refresh=True)

@@ -1,0 +1,84 @@
+"""Where a pipeline's group stands, according to its own offset store."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from kpipe.cli.connection import Connection
+from kpipe.cli.root import Failure
+from kpipe.cli.terminal import counted, note
+from kpipe.config import reset_policy
+from kpipe.decisions.starting import Log, NoStart, starting_point
+from kpipe.errors import Unavailable
+from kpipe.offsets import OffsetStore, Partition, Position
+from kpipe.plan import Plan
+
+
+@dataclass(frozen=True)
+class Standing:
+    log: Log
+    stored: Position | None
+    start: Position | None  # where a run would begin; None if auto.offset.reset=error stops it
+    remark: str | None  # why that is not the stored position
+
+    def lag(self, at: Position) -> int:
+        """How many offsets of the log `at` leaves unsettled."""
+        at = at.including([(0, self.log.first)])
+        spans = [(0, at.offset), *at.settled]
+        return self.log.end - sum(max(min(end, self.log.end) - start, 0) for start, end in spans)
+
+
+def require_durable_store(plan: Plan) -> None:
+    given, options = plan.settings.offset_store or (None, {})
+    holder = options.get("mapping") if given == "mapping" else given
+    if given == "memory" or type(holder) in (dict, OrderedDict, defaultdict):
+        raise Failure(
+            "This pipeline keeps its positions in its own process's memory, where no command can "
+            'reach them. Use the offset store "kafka", "disk" or "postgres".'
+        )
+
+
+def source_partitions(plan: Plan, connection: Connection) -> list[Partition]:
+    partitions = connection.partitions(plan.topics)
+    if not partitions:
+        raise Failure(f"There is no topic {plan.topics} at {connection.servers}.")
+    for topic in sorted(set(plan.topics.names) - {p.topic for p in partitions}):
+        note(f"There is no topic {topic} at {connection.servers}, so it is left out.")
+    return partitions
+
+
+def standings(
+    plan: Plan, connection: Connection, chosen: Collection[Partition]
+) -> tuple[OffsetStore, Mapping[Partition, Standing]]:
+    """The pipeline's store, and what it holds. It only loads, so it disturbs no consumer."""
+    connection.logs(chosen)  # a wrong address or partition is explained before the store is asked
+    store = connection.store(plan.store)
+    stored = store.load(plan.group, chosen)
+    logs = connection.logs(chosen)  # afterwards, or a running consumer could seem past the end
+    since = plan.settings.range_start
+    wanted = connection.cluster.offsets_at(logs, since) if since else {}
+    found = {}
+    for partition, log in logs.items():
+        at = stored.get(partition)
+        try:
+            start = starting_point(
+                partition, at, log, reset_policy(plan.config), wanted.get(partition)
+            )
+            found[partition] = Standing(log, at, *start)
+        except NoStart as error:
+            found[partition] = Standing(log, at, None, str(error))
+    return store, found
+
+
+def require_no_members(connection: Connection, group: str, consequence: str) -> None:
+    try:
+        members = connection.cluster.members(group)
+    except Unavailable as outage:
+        raise Failure(f"Cannot tell whether group {group} has members: {outage}") from None
+    if members:
+        raise Failure(
+            f"Group {group} has {counted(len(members), 'live member')} "
+            f"({', '.join(sorted(set(members)))}), so {consequence}. Nothing was changed.\n"
+            "Stop every instance and try again. One that was killed, or that has a "
+            "group.instance.id, stays a member until its session times out."
+        )
