@@ -1,7 +1,10 @@
 import signal
 import time
+from contextlib import suppress
 
 import pytest
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
 from tests.bed.waiting import wait_until
 from tests.engine.probes import PROTOCOLS, owned
@@ -10,6 +13,16 @@ from tests.engine.probes import PROTOCOLS, owned
 @pytest.fixture(params=PROTOCOLS)
 def protocol(request):
     return PROTOCOLS[request.param]
+
+
+def assign_without_delay(topic):
+    """Under KIP-848 the broker reassigns a group once a second. An older one lacks the setting."""
+    setting = ConfigEntry(
+        "consumer.assignment.interval.ms", "0", incremental_operation=AlterConfigOpType.SET
+    )
+    group = ConfigResource(ResourceType.GROUP, topic.group, incremental_configs=[setting])
+    with suppress(KafkaException):
+        topic.kafka.admin.incremental_alter_configs([group])[group].result(30)
 
 
 def join(start, pipeline, beside, partitions):
@@ -28,6 +41,7 @@ def test_twenty_rebalances_with_work_in_flight_lose_and_reorder_nothing(
     source, protocol, plain_probe, start
 ):
     topic = source(4).fill(range(4000), key=lambda n: str(n % 40))
+    assign_without_delay(topic)
     sink = plain_probe(delay=lambda _: 0.05)
     stream = topic.stream(protocol).with_backpressure(40).with_concurrency(4)
 
