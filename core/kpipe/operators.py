@@ -7,6 +7,7 @@ operators change a dict in place, and return it.
 
 import copy
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
 from typing import Any, TypeVar, overload
 
@@ -149,6 +150,22 @@ def transform_field(field: str, fn: Step) -> Callable[[T], T | Marker]:
     return _named(_joined(lambda value: field in _fields(name, value), finish, also=fn), name)
 
 
+def add_timestamp(field: str = "timestamp") -> Callable[[T], T | Marker]:
+    """Sets `field` to the time now, in milliseconds since 1970."""
+    name = _call_text("add_timestamp", field)
+    return _named(add_field(field, lambda _: time.time_ns() // 1_000_000), name, nonblocking=True)
+
+
+def add_source(source: str = "kpipe", field: str = "source") -> Callable[[T], T | Marker]:
+    """Sets `field` to `source`, a name for the service that handled the value."""
+    return _named(add_field(field, source), _call_text("add_source", field))
+
+
+def mark_processed(field: str = "processed") -> Callable[[T], T | Marker]:
+    """Sets `field` to true."""
+    return _named(add_field(field, True), _call_text("mark_processed", field))
+
+
 def _storing(name: str, field: str) -> Callable[[Any, Any], Any]:
     def store(value: Any, content: Any) -> Any:
         if type(content) is Marker:  # it steers the record, and is no content for a field
@@ -255,6 +272,7 @@ def kpipe_operators() -> Mapping[str, Callable[..., Step]]:
     as_they_are: list[Callable[..., Step]] = [
         *(filter, drop, peek, map, safe),
         *(require_field, rename, add_field, transform_field),
+        *(add_timestamp, add_source, mark_processed),
     ]
     # Options go by keyword, so these two take a list.
     with_lists: dict[str, Callable[..., Step]] = {
