@@ -6,10 +6,11 @@ first step puts the original record in each letter's place.
 
 import hashlib
 from bisect import bisect_left
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 from kpipe import sources
@@ -146,11 +147,23 @@ class Replay:
         settings = replace(
             base.settings, range_start=None, range_end="latest", on_assigned=(), on_revoked=()
         )
-        routes = [replace(route, topics=Topics((self.topic,)), before=before)]
-        name = f"{self._plan.name} (replay)"
-        return _ReplayPlan(
-            name, self.config, settings, routes, self._progress, base.problems, self._plan.group
+        policy = route.policy
+        if policy.distribution is not None:
+            policy = replace(policy, distribution=partial(self._lane, policy.distribution))
+        derived = replace(
+            base,
+            name=f"{self._plan.name} (replay)",
+            config=self.config,
+            settings=settings,
+            routes=[replace(route, topics=Topics((self.topic,)), before=before, policy=policy)],
+            store=self._progress,
         )
+        return _ReplayPlan(**vars(derived), owner=self._plan.group)
+
+    def _lane(self, distribution: Callable[[Record[Any]], Any], record: Record[Any]) -> Any:
+        """Lanes are chosen before any step runs, and the user's function expects the original."""
+        letter, verdict = self.read(record._message)
+        return distribution(undecoded(letter.original())) if verdict is Verdict.REPLAY else None
 
     def has_passed(self, partition: Partition, offset: int) -> bool:
         """Whether the plan's run has dealt with everything before `offset`."""

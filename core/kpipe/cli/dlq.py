@@ -153,7 +153,9 @@ def replay_letters(app: str, selection: Selection, to_source: bool, execute: boo
                     message = entry.letter.message
                     ends[Partition(replay.topic, message.partition())] = message.offset() + 1
             if ends and execute:
-                require_no_members(connection, replay.group, "another replay is under way")
+                require_no_members(
+                    connection, replay.group, "another replay is under way", may_be_unknown=True
+                )
         earlier = left.get(replay.inbox, Counter())
         verdicts[Verdict.NOT_SELECTED] += earlier[Verdict.NOT_SELECTED]
         left[replay.inbox] = verdicts

@@ -70,11 +70,20 @@ def standings(
     return store, found
 
 
-def require_no_members(connection: Connection, group: str, consequence: str) -> None:
+def require_no_members(
+    connection: Connection, group: str, consequence: str, may_be_unknown: bool = False
+) -> None:
     try:
         members = connection.cluster.members(group)
     except Unavailable as outage:
-        raise Failure(f"Cannot tell whether group {group} has members: {outage}") from None
+        if "not supported" not in str(outage):
+            raise Failure(f"Cannot tell whether group {group} has members: {outage}") from None
+        if not may_be_unknown:
+            raise Failure(
+                "This broker cannot list a group's members, so no position may be changed on it. "
+                "On the embedded broker, start afresh with another group.id."
+            ) from None
+        return
     if members:
         raise Failure(
             f"Group {group} has {counted(len(members), 'live member')} "
