@@ -19,6 +19,7 @@ _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 # Each function's name after "rd_kafka_", then the types of its result and its arguments.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "mock_set_controller_id": (None, c_void_p, c_int),
     "conf_new": (c_void_p,),
     "conf_set": (c_int, c_void_p, c_char_p, c_char_p, c_char_p, c_size_t),
     "new": (c_void_p, c_int, c_void_p, c_char_p, c_size_t),
@@ -60,6 +61,8 @@ class EmbeddedBroker:
                 "The embedded broker could not listen on 127.0.0.1. "
                 "Check that this process may open loopback sockets."
             )
+        # By default it names a controller that does not exist, and admin calls wait for that.
+        self._call("mock_set_controller_id", _BROKER_ID)
         self._call("mock_group_initial_rebalance_delay_ms", 0)
         self._call("mock_set_group_consumer_heartbeat_interval_ms", _HEARTBEAT_MS)
         self.bootstrap_servers: str = api["mock_cluster_bootstraps"](self._cluster).decode()

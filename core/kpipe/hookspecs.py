@@ -11,6 +11,7 @@ import pluggy
 
 from kpipe.offsets import OffsetStore
 from kpipe.protocols import Codec, Format, Sink
+from kpipe.schemas import SchemaResolver
 
 if TYPE_CHECKING:
     import click
@@ -50,8 +51,8 @@ def kpipe_offset_stores() -> Mapping[str, Callable[..., OffsetStore]]:
 
 
 @hookspec
-def kpipe_schema_resolvers() -> Mapping[str, Callable[..., object]]:
-    """Clients of schema registries."""
+def kpipe_schema_resolvers() -> Mapping[str, Callable[..., SchemaResolver]]:
+    """Clients of schema registries. A URL for `registry=` builds the one named `confluent`."""
     raise NotImplementedError
 
 

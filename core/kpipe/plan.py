@@ -89,7 +89,7 @@ class Plan:
             functions += (step.fn for step in route.all_steps())
             functions += (*policy.on_failed, *policy.on_filtered, *policy.on_result)
             functions += [policy.error_handler] if policy.error_handler else []
-        return any(map(is_async, functions))
+        return any(is_async(fn) or trait(fn, "awaits") for fn in functions)
 
     def route_of(self, topic: str) -> Route | None:
         """A topic's name goes before a pattern, and an earlier pattern before a later one."""
@@ -118,6 +118,8 @@ def make_plan(
         _route(draft, RouteSettings(**combine(defaults, draft.settings)), config, topics, problems)
         for draft in drafts
     ]
+    if settings.mode != "key_ordered" and any(route.settings.distribution for route in routes):
+        raise ConfigError(f"with_distribution chooses lanes, and so does {settings.mode} mode.")
     plan = Plan(name, config, settings, routes, _store(settings, routes), problems)
     if given is not None:  # else a module that relies on the environment could not be imported
         plan.require_connection()
@@ -142,15 +144,18 @@ def _route(
                 "would go round for ever. Rename the topic, or narrow the source."
             )
     reading = draft.reading
+    reading.check()
     decoding = reading.value_steps()
-    value_is = _value_is([*decoding[1:], *draft.steps])
+    layers, value_is = reading.value, _value_is([*decoding[1:], *draft.steps])
     context = SinkContext(
         group=str(config.get("group.id", "")),
         fans_out=any(step.kind == FLAT_MAP for step in walk([*decoding, *draft.steps])),
         siblings=draft.terminal.several,
-        format=reading.format,
-        key_format=reading.key_format,
-        value_is=value_is,
+        format=layers.format if layers.is_bare else layers,
+        key_format=reading.key.format if reading.key and reading.key.is_bare else reading.key,
+        registry=reading.registry,
+        # A model drops fields and fills in others, so the bytes no longer stand for it.
+        value_is="replaced" if layers.model or layers.skipped else value_is,
         producer_config=partial(client.producer_config, config),
         consumes=consumes,
         report=problems.report,
@@ -168,15 +173,14 @@ def _route(
         sinks=len(sinks),
         best_effort=draft.terminal.best_effort,
         hands_over=any(step.kind != SINK for step in sinks),
+        distribution=settings.distribution,
         on_failed=settings.on_failed,
         on_filtered=settings.on_filtered,
         on_result=settings.on_result,
     )
-    tombstones = route_tombstones(settings.tombstones, draft.steps, terminal, sinks)
     steps = [*decoding, *draft.steps, terminal]
-    from_bytes = (
-        value_is == "untouched" and not decoding[0].takes_record and decoding[0].nonblocking
-    )
+    tombstones = route_tombstones(settings.tombstones, steps[1:-1], terminal, sinks)
+    from_bytes = value_is == "untouched" and not layers.framed and layers.nonblocking
     return Route(
         draft.topics, reading, settings, policy, reading.key_steps(), steps, tombstones, from_bytes
     )

@@ -19,7 +19,15 @@ log = logging.getLogger("kpipe")
 KINDS = tuple(name.removeprefix("kpipe_") for name in vars(hookspecs) if name.startswith("kpipe_"))
 
 # The extra that brings each name which the base install lacks.
-_EXTRAS: dict[tuple[str, str], str] = {}
+_EXTRAS = {
+    ("formats", "avro"): "avro",
+    ("formats", "protobuf"): "protobuf",
+    **{("codecs", name): "codecs" for name in ("gzip", "snappy", "zstd", "lz4", "aes-gcm")},
+    ("schema_resolvers", "confluent"): "confluent-sr",
+    ("sinks", "postgres"): "postgres",
+    ("offset_stores", "postgres"): "postgres",
+    ("sinks", "http"): "http",
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Plugins:
         for plugin, load in loaders:
             try:
                 offers += _offers_of(plugin, load())
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 broken[plugin] = describe(error)
                 log.error("Plugin %s is broken and left out. %s", plugin, broken[plugin])
         self.offers = tuple(offers)

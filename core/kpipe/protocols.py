@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from kpipe.schemas import SchemaResolver
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
@@ -14,8 +17,13 @@ Report = Callable[[str, str | None], None]
 class Format(Protocol[T]):
     """Turns bytes into values and back, on any thread. It never sees a tombstone.
 
-    Any exception but `Unavailable`, `NotReady` and `ConfigError` marks the record as bad. A format
-    that never waits for I/O sets `nonblocking = True`, and may then run on an event loop.
+    Any exception but `Unavailable`, `NotReady` and `ConfigError` marks the record as bad. Optional
+    attributes tell kpipe more:
+
+    - `nonblocking = True`: it never waits for I/O, so it may run on an event loop.
+    - `container = True`: `decode` returns a list, and each item goes on as from `flat_map`.
+    - `to_data(value)`: a decoded value as dicts and lists, for `model=` to validate.
+    - `native_types`: `encode` wants a model as JSON's types and these, such as `(bytes,)`.
     """
 
     def decode(self, data: bytes, /) -> T: ...
@@ -64,7 +72,10 @@ class SinkContext:
     siblings: bool
     """The sink is one of several, in `to_multi`."""
     format: Format[Any]
+    """The source's, with its codecs and model. `kpipe.layers.Layers.of(format)` takes it apart,
+    and writes registry framing."""
     key_format: Format[Any] | None
+    registry: "SchemaResolver | None"
     value_is: Literal["untouched", "seen", "replaced"]
     """`untouched`: no function had the decoded value, so `record.raw_value` is its encoding.
     `seen`: it is still that object, but a filter or peek could have changed it in place."""

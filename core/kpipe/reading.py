@@ -1,48 +1,98 @@
 """How a source's bytes become keys and values."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from kpipe.errors import ConfigError
-from kpipe.functions import check_function, trait
-from kpipe.plugins import resolve
-from kpipe.protocols import Format
-from kpipe.steps import DECODE, Step
+from kpipe.errors import ConfigError, Reject, describe
+from kpipe.layers import Layers
+from kpipe.message import Message, read_headers
+from kpipe.record import Record
+from kpipe.schemas import SchemaResolver
+from kpipe.steps import DECODE, FLAT_MAP, Step, own_step
 
 
 @dataclass(frozen=True)
 class Reading:
-    format: Format[Any]
-    key_format: Format[Any] | None = None
+    value: Layers
+    key: Layers | None = None
+    registry: SchemaResolver | None = None
+
+    def skipping(self, count: int) -> "Reading":
+        if self.value.framed:
+            raise _both()
+        return replace(self, value=replace(self.value, skipped=count))
+
+    def with_registry(self, registry: SchemaResolver) -> "Reading":
+        """It frames values in Avro, Protobuf or JSON, and keys in Avro or Protobuf."""
+        value, key = self.value, self.key
+        if self.registry is not None or value.framed:
+            raise ConfigError("The source has a registry already. Give it one, once.")
+        if value.can_be_framed:
+            if value.skipped:
+                raise _both()
+            value = replace(value, framed=registry.frame(value.format))
+        if key and not key.framed and key.has_schemas:
+            key = replace(key, framed=registry.frame(key.format, key=True))
+        if value is self.value and key is self.key:
+            raise ConfigError(
+                "This source's format has no use for a registry. Leave the registry out, or read "
+                "with kpipe.avro (without container=True), kpipe.protobuf or kpipe.json."
+            )
+        return Reading(value, key, registry)
+
+    def check(self) -> None:
+        """It waits for the terminal, as `with_schema_registry` may stand anywhere before that."""
+        for who, layers in ("The source", self.value), ("key_format", self.key):
+            if layers and layers.lacks_schema:
+                raise ConfigError(
+                    f"{who} has no schema to read with. Give it one (for Protobuf, one message "
+                    "type), or give the source registry=."
+                )
 
     def key_steps(self) -> list[Step]:
         """What even a tombstone goes through."""
-        return []
+        if self.key is None:
+            return []
+        decode, framed = self.key.decode_record, self.key.framed
+
+        def decode_key(record: Record[Any]) -> Record[Any]:
+            if (key := record.raw_key) is None:
+                return record
+            try:
+                key = decode(key, record.topic, record.headers if framed else ())
+            except Reject as error:
+                raise Reject(f"the key cannot be decoded: {describe(error)}") from error
+            return record.replace(key=key)
+
+        return [Step(DECODE, decode_key, "decode key", True, self.key.nonblocking)]
 
     def value_steps(self) -> list[Step]:
-        nonblocking = bool(trait(self.format, "nonblocking"))
-        return [Step(DECODE, self.format.decode, "decode", nonblocking=nonblocking)]
+        """One step, however many layers there are, and a second to open a container."""
+        value = self.value
+        step = Step(DECODE, value.decode, "decode", nonblocking=value.nonblocking)
+        if value.framed:
+            decode = _from_message(value)
+            step = replace(step, fn=decode, takes_message=True)
+            if not step.nonblocking:
+                step = Step(DECODE, lambda r: decode(r.value, r._message), "decode", True)
+        return [step, own_step(FLAT_MAP, "container", list)] if value.is_container else [step]
 
     def resources(self) -> list[object]:
         """Those of them that are context managers are entered for each run."""
-        return [self.format]
+        return [*self.value.resources(), *(self.key.resources() if self.key else ())]
 
 
-def format_of(given: object) -> Format[Any]:
-    """A plugin's name, a format, or a function that only decodes."""
-    format = resolve("formats", given)
-    if not hasattr(format, "decode"):
-        check_function("format", format)
-        return _DecodeOnly(format)
-    if isinstance(format, type):
-        raise ConfigError(f"format takes an object, not a class: write {format.__name__}().")
-    return format  # type: ignore[no-any-return]
+def _from_message(layers: Layers) -> Callable[..., Any]:
+    decode = layers.decode_record
+
+    def decode_message(data: bytes, message: Message) -> Any:
+        return decode(data, message.topic(), read_headers(message))
+
+    return decode_message
 
 
-class _DecodeOnly:
-    def __init__(self, decode: Callable[[bytes], Any]) -> None:
-        self.decode = decode
-
-    def encode(self, value: object) -> bytes:
-        raise ConfigError("The source's format cannot encode. Give the sink a format of its own.")
+def _both() -> ConfigError:
+    return ConfigError(
+        "skip_bytes does not go with a registry, which reads the prefix itself. Leave one out."
+    )

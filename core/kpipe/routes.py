@@ -1,19 +1,24 @@
 """`kpipe.multi`: several topics on one consumer, each with a route of its own."""
 
+import builtins
 import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, Self
+from types import UnionType
+from typing import Any, Self, TypeVar, overload
 
 from kpipe import sources
 from kpipe.errors import ConfigError
+from kpipe.functions import check_function
 from kpipe.options import ConsumerOptions, RouteOptions
 from kpipe.pipeline import Pipeline
 from kpipe.plan import CONSUMER_WIDE, Draft, Plan, make_plan
 from kpipe.stream import Stream
 from kpipe.topics import TopicsLike
 
-RouteBuilder = Callable[[Stream[Any]], Pipeline]
+T = TypeVar("T")
+RouteOf = Callable[[Stream[T]], Pipeline]
+Untyped = UnionType | None  # a union of models has no one class to carry on
 
 
 class _Ended(Pipeline):
@@ -50,26 +55,70 @@ class Multi(Pipeline, ConsumerOptions, RouteOptions):
             raise ConfigError("kpipe.multi has no route. Add one, such as .json(topic, route).")
         return make_plan(self._config, self._settings, self._drafts)
 
-    def json(self, topic: TopicsLike, route: RouteBuilder, **options: Any) -> Self:
+    @overload
+    def json(
+        self, topic: TopicsLike, route: RouteOf[T], *, model: type[T], **options: Any
+    ) -> Self: ...
+    @overload
+    def json(
+        self, topic: TopicsLike, route: RouteOf[Any], *, model: Untyped = None, **options: Any
+    ) -> Self: ...
+    def json(self, topic: TopicsLike, route: RouteOf[Any], **options: Any) -> Self:
         """`route` is given the topic's stream, and returns what its terminal returns."""
         return self._add(sources.json(topic, **options), route)
 
-    def bytes(self, topic: TopicsLike, route: RouteBuilder, **options: Any) -> Self:
-        return self._add(sources.bytes(topic, **options), route)
+    @overload
+    def avro(
+        self, topic: TopicsLike, route: RouteOf[T], *, model: type[T], **options: Any
+    ) -> Self: ...
+    @overload
+    def avro(
+        self, topic: TopicsLike, route: RouteOf[Any], *, model: Untyped = None, **options: Any
+    ) -> Self: ...
+    def avro(self, topic: TopicsLike, route: RouteOf[Any], **options: Any) -> Self:
+        return self._add(sources.avro(topic, **options), route)
 
-    def custom(self, topic: TopicsLike, route: RouteBuilder, **options: Any) -> Self:
+    @overload
+    def protobuf(
+        self, topic: TopicsLike, route: RouteOf[T], *, model: type[T], **options: Any
+    ) -> Self: ...
+    @overload
+    def protobuf(
+        self, topic: TopicsLike, route: RouteOf[T], *, schema: type[T], **options: Any
+    ) -> Self: ...
+    @overload
+    def protobuf(
+        self, topic: TopicsLike, route: RouteOf[Any], *, model: Untyped = None, **options: Any
+    ) -> Self: ...
+    def protobuf(self, topic: TopicsLike, route: RouteOf[Any], **options: Any) -> Self:
+        return self._add(sources.protobuf(topic, **options), route)
+
+    @overload
+    def custom(
+        self, topic: TopicsLike, route: RouteOf[T], *, model: type[T], **options: Any
+    ) -> Self: ...
+    @overload
+    def custom(
+        self, topic: TopicsLike, route: RouteOf[Any], *, model: Untyped = None, **options: Any
+    ) -> Self: ...
+    def custom(self, topic: TopicsLike, route: RouteOf[Any], **options: Any) -> Self:
         return self._add(sources.custom(topic, **options), route)
 
-    def _add(self, source: Stream[Any], route: RouteBuilder) -> Self:
+    def bytes(self, topic: TopicsLike, route: RouteOf[builtins.bytes], **options: Any) -> Self:
+        return self._add(sources.bytes(topic, **options), route)
+
+    def _add(self, source: Stream[Any], route: RouteOf[Any]) -> Self:
         topics = source._topics
         if source._config is not None:
             raise ConfigError("The routes share one consumer. Give config to kpipe.multi(config).")
+        check_function(f"The route for {topics}", route)
         ended = route(_RouteStream(topics, None, source._reading))
         if not isinstance(ended, _Ended):
             raise ConfigError(
                 f"The route for {topics} must end the stream that it is given in a terminal, such "
                 "as to_custom(fn), and return the result."
             )
+        ended.draft.reading.check()
         if wide := sorted(CONSUMER_WIDE & ended.draft.settings.keys()):
             raise ConfigError(
                 f"The route for {topics} sets {', '.join(wide)}, which is for the whole consumer. "

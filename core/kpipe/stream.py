@@ -3,11 +3,15 @@
 import copy
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
+from functools import reduce
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, overload
 
 from kpipe import terminals
-from kpipe.arguments import Duration
+from kpipe.arguments import Duration, positive_count
 from kpipe.errors import ConfigError
+from kpipe.handlers import Handlers
+from kpipe.layers import registry_of
+from kpipe.middleware import Lifetime, middleware_step
 from kpipe.options import ConsumerOptions, RouteOptions
 from kpipe.pipeline import Pipeline
 from kpipe.plan import Draft, Terminal, make_plan
@@ -16,6 +20,7 @@ from kpipe.protocols import Format
 from kpipe.reading import Reading
 from kpipe.record import Marker, Record
 from kpipe.results import BatchResult
+from kpipe.schemas import FramedFormat, SchemaResolver
 from kpipe.steps import FILTER, FILTER_MAP, FLAT_MAP, MAP, PEEK, WHEN, Step, user_step
 from kpipe.terminals import Sinks, SinkSpec
 from kpipe.topics import Topics
@@ -24,6 +29,9 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 Output: TypeAlias = Record[U] | Marker | U
+# mypy cannot solve U in `Record[U] | U`, so a function that returns records has its own overloads.
+RecordOutput: TypeAlias = Record[U] | Marker
+RecordOutputs: TypeAlias = Iterable[RecordOutput[U]] | AsyncIterable[RecordOutput[U]]
 Outputs: TypeAlias = Iterable[Output[U]] | AsyncIterable[Output[U]]
 BatchReport = BatchResult | Awaitable[BatchResult | None] | None
 Yes = Literal[True]
@@ -51,6 +59,19 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
         longer._steps = (*self._steps, step)
         return longer
 
+    def _read_as(self, reading: Reading) -> Self:
+        changed = copy.copy(self)
+        changed._reading = reading
+        return changed
+
+    def skip_bytes(self, n: int) -> Self:
+        """Drops the first `n` bytes of each value, after the codecs and before the format."""
+        return self._read_as(self._reading.skipping(positive_count("skip_bytes", n, zero=True)))
+
+    def with_schema_registry(self, registry: str | SchemaResolver) -> Self:
+        """The same as the source's `registry=`: a URL, or a resolver."""
+        return self._read_as(self._reading.with_registry(registry_of(registry)))
+
     def _step(self, kind: int, fn: Any, record: bool, options: Mapping[str, Any]) -> Step:
         where = {MAP: "pipe", FILTER: "filter", FILTER_MAP: "filter_map", FLAT_MAP: "flat_map"}
         return user_step(kind, where.get(kind, "peek"), resolve("operators", fn, **options), record)
@@ -59,6 +80,12 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
     def pipe(self, fn: Callable[[T], Awaitable[Output[U]]]) -> "Stream[U]": ...
     @overload
     def pipe(self, fn: Callable[[T], Output[U]]) -> "Stream[U]": ...
+    @overload
+    def pipe(
+        self, fn: Callable[[Record[T]], Awaitable[RecordOutput[U]]], *, record: Yes
+    ) -> "Stream[U]": ...
+    @overload
+    def pipe(self, fn: Callable[[Record[T]], RecordOutput[U]], *, record: Yes) -> "Stream[U]": ...
     @overload
     def pipe(
         self, fn: Callable[[Record[T]], Awaitable[Output[U]]], *, record: Yes
@@ -88,6 +115,14 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
     def filter_map(self, fn: Callable[[T], Output[U] | None]) -> "Stream[U]": ...
     @overload
     def filter_map(
+        self, fn: Callable[[Record[T]], Awaitable[RecordOutput[U] | None]], *, record: Yes
+    ) -> "Stream[U]": ...
+    @overload
+    def filter_map(
+        self, fn: Callable[[Record[T]], RecordOutput[U] | None], *, record: Yes
+    ) -> "Stream[U]": ...
+    @overload
+    def filter_map(
         self, fn: Callable[[Record[T]], Awaitable[Output[U] | None]], *, record: Yes
     ) -> "Stream[U]": ...
     @overload
@@ -100,6 +135,13 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
 
     @overload
     def flat_map(self, fn: Callable[[T], Outputs[U] | Awaitable[Outputs[U]]]) -> "Stream[U]": ...
+    @overload
+    def flat_map(
+        self,
+        fn: Callable[[Record[T]], RecordOutputs[U] | Awaitable[RecordOutputs[U]]],
+        *,
+        record: Yes,
+    ) -> "Stream[U]": ...
     @overload
     def flat_map(
         self, fn: Callable[[Record[T]], Outputs[U] | Awaitable[Outputs[U]]], *, record: Yes
@@ -128,6 +170,15 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
     def when(
         self,
         test: Callable[[Record[T]], object],
+        if_true: Callable[[Record[T]], Awaitable[RecordOutput[U]] | RecordOutput[U]],
+        if_false: Callable[[Record[T]], Awaitable[RecordOutput[U]] | RecordOutput[U]] | None = None,
+        *,
+        record: Yes,
+    ) -> "Stream[U]": ...
+    @overload
+    def when(
+        self,
+        test: Callable[[Record[T]], object],
         if_true: Callable[[Record[T]], Awaitable[Output[U]] | Output[U]],
         if_false: Callable[[Record[T]], Awaitable[Output[U]] | Output[U]] | None = None,
         *,
@@ -142,6 +193,20 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
             False: [] if if_false is None else [user_step(MAP, "when", if_false, record)],
         }
         return self._then(replace(user_step(WHEN, "when", test, record), branches=branches))
+
+    def use(
+        self,
+        middleware: Callable[[Record[T], Callable[[Record[Any]], Any]], object] | type,
+        *,
+        lifetime: Lifetime = "consumer",
+        factory: Callable[[Any], object] | None = None,
+    ) -> "Stream[T]":
+        """Wraps everything after it: `middleware(record, call_next)` calls `call_next(record)`, or
+        awaits it if it is async. A record that does not get through counts as filtered.
+
+        A class is built, by `factory(cls)` if given, and closed once for each `lifetime`.
+        """
+        return self._then(middleware_step(middleware, lifetime, factory))
 
     def _end(self, terminal: Terminal) -> Pipeline:
         draft = Draft(self._topics, self._reading, self._steps, terminal, self._settings)
@@ -169,18 +234,21 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
         topic: str | Callable[[Any], str | Awaitable[str]],
         *,
         key: Callable[[Any], object] | None = None,
-        format: str | Format[Any] | None = None,
-        key_format: str | Format[Any] | None = None,
+        format: str | Format[Any] | FramedFormat[Any] | None = None,
+        key_format: str | Format[Any] | FramedFormat[Any] | None = None,
         config: Mapping[str, Any] | None = None,
         record: bool = False,
+        middleware: Iterable[Any] = (),
         **options: Any,
     ) -> Pipeline:
         """Writes to `topic`, keeping key, headers and timestamp, by default in the source's format.
 
-        A record settles on the broker's acknowledgement.
+        A record settles on the broker's acknowledgement. `options` are `codecs`, `registry`,
+        `subject`, `auto_register` and `type_header`.
         """
         options |= {"key": key, "format": format, "key_format": key_format, "config": config}
-        return self.to_custom("kafka", topic=topic, record=record, **options)
+        stream = reduce(Stream.use, middleware, self)
+        return stream.to_custom("kafka", topic=topic, record=record, **options)
 
     @overload
     def to_batch(
@@ -217,3 +285,20 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
         if not sinks:
             raise ConfigError("to_multi needs at least one sink.")
         return self._end(Sinks([terminals.sink(sink) for sink in sinks], True, best_effort))
+
+    def to_handlers(
+        self,
+        handlers: Mapping[Any, Callable[[Any], object] | SinkSpec],
+        *,
+        header: str | None = "Message-Type",
+        field: str | None = None,
+        resolver: Callable[[Any], object] | None = None,
+        default: Callable[[Any], object] | SinkSpec | None = None,
+        record: bool = False,
+    ) -> Pipeline:
+        """Calls the function for each record's type, with the value validated into that type.
+
+        A key is a class or a name. The type is what `resolver` returns, or is in `field`, or else
+        is named by `header` or the registry's schema. With no `default`, any other is rejected.
+        """
+        return self._end(Handlers(handlers, header, field, resolver, default, record))

@@ -5,7 +5,18 @@ from typing import Any, NamedTuple, NoReturn
 
 from kpipe.errors import ConfigError, Reject
 from kpipe.functions import trait
-from kpipe.steps import FILTER, FLUSH, MAP, PEEK, SINK, Step, own_step, user_step
+from kpipe.steps import (
+    FILTER,
+    FLUSH,
+    MAP,
+    MIDDLEWARE,
+    PEEK,
+    SINK,
+    SWITCH,
+    Step,
+    own_step,
+    user_step,
+)
 
 
 class Tombstones(NamedTuple):
@@ -16,6 +27,15 @@ class Tombstones(NamedTuple):
 def route_tombstones(
     choice: Any, steps: Sequence[Step], terminal: Step, sinks: Sequence[Step]
 ) -> Tombstones:
+    if terminal.kind == SWITCH:  # a tombstone has no type to choose a handler by
+        if choice == "forward":
+            raise ConfigError(
+                "forward_tombstones() does not go with to_handlers, as a tombstone has no type. "
+                "Use on_tombstone or skip_tombstones."
+            )
+        sinks = [terminal]
+    around = [step for step in steps if step.kind == MIDDLEWARE]  # it wraps deletes too
+    steps = [step for step in steps if step.kind != MIDDLEWARE]
     abilities = [trait(sink.fn, "tombstones") for sink in sinks]
     understood = all(ability in ("delete", "show") for ability in abilities)
     if choice == "forward":
@@ -25,19 +45,20 @@ def route_tombstones(
                 "tombstone as it is set up. A function that needs the value can take the record "
                 "instead (record=True); or use on_tombstone or skip_tombstones."
             )
-        return Tombstones([terminal], [terminal])
+        return Tombstones([*around, terminal], [terminal])
     if choice == "skip":
         chosen = [own_step(FILTER, "skip_tombstones", lambda _: False)]
     elif choice is not None:
-        chosen = [user_step(SINK, "on_tombstone", choice, record=True)]
+        chosen = [*around, user_step(SINK, "on_tombstone", choice, record=True)]
         if any(sink.batch_size for sink in sinks):
             chosen.insert(0, own_step(FLUSH, "on_tombstone", lambda _: None))
     else:
         # After any other step, the delete might belong to a record that was dropped or re-keyed.
         keeps_keys = all(step.kind in (MAP, PEEK) and not step.takes_record for step in steps)
         passes = (understood and keeps_keys) or all(ability == "show" for ability in abilities)
-        chosen = [terminal] if passes else [own_step(MAP, "tombstone", _reject)]
-    return Tombstones(chosen, [terminal] if understood else chosen)
+        chosen = [*around, terminal] if passes else [own_step(MAP, "tombstone", _reject)]
+    bare = [step for step in chosen if step.kind != MIDDLEWARE]
+    return Tombstones(chosen, [terminal] if understood else bare)
 
 
 def _reject(_: object) -> NoReturn:

@@ -11,6 +11,7 @@ from typing import Any
 from orjson import Fragment, dumps, loads
 
 from kpipe import Reject
+from kpipe.models import as_data, is_message, protobuf_format
 
 _DEPTH_PER_CALL = 200  # orjson writes 254 levels, though it reads 1,024
 
@@ -18,14 +19,14 @@ _DEPTH_PER_CALL = 200  # orjson writes 254 levels, though it reads 1,024
 def encoder(*, allow_nan: bool) -> Callable[[Any], bytes]:
     def encode(value: Any, /) -> bytes:
         try:
-            data = dumps(value, _decimal)
+            data = dumps(value, _other)
             # orjson writes NaN as null. Reading it back is quicker than walking the value.
             if not data.rpartition(b"null")[1] or loads(data) == value:
                 return data
         except (TypeError, ValueError):
             pass
         try:
-            return dumps(_mended(value, allow_nan, 1), _decimal)
+            return dumps(_mended(value, allow_nan, 1), _other)
         except RecursionError:
             raise Reject("cannot write JSON: it contains itself, or is nested too deeply") from None
         except (TypeError, ValueError) as error:
@@ -34,17 +35,26 @@ def encoder(*, allow_nan: bool) -> Callable[[Any], bytes]:
     return encode
 
 
-def _decimal(value: object) -> Fragment:
+def _other(value: Any) -> object:
     if isinstance(value, Decimal) and value.is_finite():
         return Fragment(str(value))
-    raise TypeError
+    if (data := _from_model(value)) is value:
+        raise TypeError
+    return data
+
+
+def _from_model(value: Any) -> Any:
+    """A model or a Protobuf message as plain data, and anything else as it is."""
+    if is_message(type(value)):
+        return protobuf_format().to_plain(value)
+    return as_data(value, (Decimal,))
 
 
 def _mended(value: Any, allow_nan: bool, depth: int) -> Any:
     if value is None or isinstance(value, str | bool):
         return value
     if depth % _DEPTH_PER_CALL == 0:
-        return Fragment(dumps(_mended(value, allow_nan, 1), _decimal))
+        return Fragment(dumps(_mended(value, allow_nan, 1), _other))
     if isinstance(value, Enum):
         return _mended(value.value, allow_nan, depth)
     if isinstance(value, int):
@@ -53,6 +63,8 @@ def _mended(value: Any, allow_nan: bool, depth: int) -> Any:
         return _number(value, allow_nan)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = _attributes(value)
+    elif not isinstance(value, dict | list | tuple):
+        value = _from_model(value)
     # Loops, because before Python 3.12 a comprehension would halve the depth that can be written.
     if isinstance(value, dict):
         members = {}

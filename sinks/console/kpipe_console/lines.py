@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
@@ -13,6 +13,7 @@ from uuid import UUID
 
 from kpipe import TOMBSTONE, Record, Reject
 from kpipe.errors import describe
+from kpipe.models import is_message, is_model, protobuf_format
 
 _quote = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -72,10 +73,22 @@ def _show(value: Any) -> str:
             return _quote(str(value))
         case set() | frozenset():
             return _tagged("set", list(value))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        # A field that is kept out of the repr may be a secret.
-        return _show({f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr})
+    cls: Any = type(value)
+    if is_message(cls):
+        return _show(protobuf_format().to_plain(value))
+    if is_model(cls):
+        return _show(dict(_fields(value)))
     return _by_repr(value)
+
+
+def _fields(model: Any) -> Iterable[tuple[str, Any]]:
+    """Not those that are kept out of the repr, which may be secrets."""
+    if dataclasses.is_dataclass(model):
+        return ((f.name, getattr(model, f.name)) for f in dataclasses.fields(model) if f.repr)
+    if attributes := getattr(model, "__attrs_attrs__", None):
+        return ((a.name, getattr(model, a.name)) for a in attributes if a.repr)
+    shown = model.__rich_repr__()  # pydantic and msgspec both have it
+    return ((name, value) for name, value, *_ in shown)
 
 
 def _bytes(data: bytes) -> str:

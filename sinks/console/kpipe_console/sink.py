@@ -17,6 +17,7 @@ _STDOUT_LOCK = threading.Lock()
 class ConsoleSink:
     name = "to_console"
     takes_record = True
+    takes_batch = False
     read_only = True
     tombstones = "show"
 

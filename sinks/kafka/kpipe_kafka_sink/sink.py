@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+from contextlib import ExitStack
+from functools import lru_cache
 from inspect import isawaitable
 from typing import Any, Self
 
-from kpipe import TOMBSTONE, ConfigError, Format, Record, Reject, SinkContext, operators
+from kpipe import TOMBSTONE, ConfigError, Record, Reject, SinkContext, operators
 from kpipe.functions import check_function
-from kpipe.plugins import resolve
 from kpipe.producer import Producer
 from kpipe_kafka_sink.encoding import OWN_KEY, Encoding
+from kpipe_kafka_sink.output import Output
 
 _LEGAL_TOPIC = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}")
 
@@ -25,8 +26,7 @@ class KafkaSink:
         self,
         topic: str | Callable[[Any], Any],
         key: Callable[[Any], Any] | None,
-        format: str | Format[Any] | None,
-        key_format: str | Format[Any] | None,
+        output: Output,
         config: Mapping[str, Any] | None,
         record: bool,
     ) -> None:
@@ -39,7 +39,7 @@ class KafkaSink:
         self._topic_of = _chooser("topic", topic, record) if callable(topic) else lambda _: topic
         self._key_of = _chooser("key", key, record) if key is not None else lambda _: OWN_KEY
         self._chooses = callable(topic) or key is not None
-        self._formats = resolve("formats", format), resolve("formats", key_format)
+        self._output = output
         self._config = config
         self._context: SinkContext | None = None
         self._check_chosen = lru_cache(maxsize=1024)(self._check_topic)
@@ -50,7 +50,9 @@ class KafkaSink:
         if self._context is not None:
             raise ConfigError("This Kafka sink already ends a pipeline. Make one for each.")
         self._context = context
-        self._encoding = Encoding(context, *self._formats)
+        self._encoding = Encoding(
+            context, *self._output.layers(context), self._output.header_name()
+        )
         self.nonblocking = self.nonblocking and self._encoding.nonblocking
         config = context.producer_config(self._config)
         self._producer = Producer(config, context.report, "the Kafka sink")
@@ -59,25 +61,29 @@ class KafkaSink:
             self._producer.expect(self._fixed_topic)
 
     def __enter__(self) -> Self:
-        self._producer.__enter__()
+        with ExitStack() as stack:
+            for resource in [*self._encoding.resources, self._producer]:
+                if hasattr(type(resource), "__enter__"):
+                    stack.enter_context(resource)  # type: ignore[arg-type]
+            self._entered = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._producer.__exit__()
+        self._entered.close()
 
     def __call__(self, record: Record[Any], /) -> object:
         if self._chooses:
             self._send_to(record, self._topic_of(record), self._key_of(record))
         else:
-            value, key, headers = self._encoding.encode(record)
-            done = partial(_settle, record)
+            value, key, headers = self._encoding.encode(record, OWN_KEY, self._fixed_topic)
+            done = record.receipt
             self._producer.send(self._fixed_topic, value, key, headers, record.timestamp_ms, done)
         return None
 
     def _send_to(self, record: Record[Any], topic: Any, chosen_key: Any) -> None:
         (self._check_chosen if isinstance(topic, str) else self._check_topic)(topic)
-        value, key, headers = self._encoding.encode(record, chosen_key)
-        done = partial(_settle, record)
+        value, key, headers = self._encoding.encode(record, chosen_key, topic)
+        done = record.receipt
         self._producer.send(topic, value, key, headers, record.timestamp_ms, done)
 
     def _check_topic(self, topic: Any) -> None:
@@ -124,10 +130,3 @@ def _fault_in_name(topic: object) -> str | None:
     if isinstance(topic, str) and _LEGAL_TOPIC.fullmatch(topic):
         return None
     return f"{topic!r:.300} is not a topic's name: use 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'."
-
-
-def _settle(record: Record[Any], error: BaseException | None) -> None:
-    if error is None:
-        record.complete()
-    else:
-        record.fail(error)
