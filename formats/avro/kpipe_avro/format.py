@@ -24,6 +24,7 @@ class Avro:
     """
 
     nonblocking = True
+    native_types = (bytes,)  # dates, decimals and UUIDs are taken as text too
 
     def __init__(
         self,

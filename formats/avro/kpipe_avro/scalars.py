@@ -15,6 +15,8 @@ Check = Callable[[Any], Any]
 """Returns the value as fastavro should get it, or raises `Mismatch`."""
 
 _FLOAT_MAX = 3.4028235677973362e38  # anything larger rounds to infinity
+_FLOAT_DIGITS = 17
+_FLOAT_EXPONENT = 308
 
 
 class Mismatch(Exception):
@@ -29,7 +31,22 @@ def wrong(wanted: str, value: Any) -> Mismatch:
 
 def scalar_check(node: Node) -> Check:
     logical = _LOGICAL.get(f"{kind_of(node)}-{logical_type_of(node)}")
+    if kind_of(node) in ("float", "double"):
+        return _taking_decimals(_plain(node))
     return _logical(_plain(node), *logical) if logical else _plain(node)
+
+
+def _taking_decimals(check_float: Check) -> Check:
+    """A `Decimal` is taken if it has no more digits than a float is written with."""
+
+    def check(value: Any) -> Any:
+        if type(value) is Decimal and value.is_finite():
+            digits = len(value.normalize().as_tuple().digits)
+            if digits <= _FLOAT_DIGITS and abs(value.adjusted()) < _FLOAT_EXPONENT:
+                value = float(value)
+        return check_float(value)
+
+    return check
 
 
 def _is_integer(value: Any, bits: int) -> bool:
@@ -79,7 +96,8 @@ def _logical(
 
     def check(value: Any) -> Any:
         try:
-            parsed = parse(value) if isinstance(value, str) else value
+            is_whole_amount = parse is Decimal and type(value) is int
+            parsed = parse(value) if isinstance(value, str) or is_whole_amount else value
             return parsed if fits(parsed) else check_plain(value)
         except (ValueError, ArithmeticError, Mismatch):
             raise wrong(wanted, value) from None

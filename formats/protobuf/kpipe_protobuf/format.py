@@ -13,6 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 from kpipe import ConfigError, Reject
 from kpipe.schemas import MessagePath, Reader, Schema, Writer
 from kpipe_protobuf.catalog import Catalog, class_in, pool_of
+from kpipe_protobuf.data import data_of
 from kpipe_protobuf.files import files_of, schema_of
 from kpipe_protobuf.outline import outline_of
 from kpipe_protobuf.parsing import parser
@@ -28,6 +29,8 @@ class Protobuf:
 
     nonblocking = True
     schema_type = "PROTOBUF"
+    native_types = ()
+    to_data = staticmethod(data_of)
 
     def __init__(self, schema: Any = None, *, message: str | None = None) -> None:
         self._classes = _classes_of(schema)
