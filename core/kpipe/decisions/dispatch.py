@@ -90,6 +90,8 @@ class Dispatcher:
         if self._chores:
             self._chores[0].stage = RUNNING
             return self._chores.popleft()
+        if self._set_aside:
+            self.reconsider(now)
         if not self._always_careful:
             held = any(now < route.held_until for route in self.routes)
             batch_due = any(batcher.has_batch(now) for batcher in self.batchers)
@@ -115,8 +117,6 @@ class Dispatcher:
     def _take_call(self, now: float) -> Job | Batch | None:
         if self._rate is not None and now < self._rate.next_at:
             return None
-        if self._set_aside:
-            self.reconsider(now)
         task: Task | None
         for batcher in self.batchers:
             if now >= batcher.route.held_until and (task := batcher.next_batch(now)):
@@ -137,7 +137,6 @@ class Dispatcher:
     def _take_probe(self, now: float) -> Job | Batch | None:
         """Untried work probes first, then the lanes that have failed, in turn. So one bad record
         cannot hold the breaker open."""
-        self.reconsider(now)
         if self.breaker is None or now < self.next_start(now) or not self.breaker.begin_probe(now):
             return None
         for batcher in self.batchers:
@@ -174,6 +173,10 @@ class Dispatcher:
             self.careful = True
         # A tick must come by then. One that comes early does no harm.
         self.alert = self.alert or now < batcher.due_at < self.next_tick_at
+
+    def has_jobs(self) -> bool:
+        """Whether records wait for a worker, rather than for their lanes."""
+        return any(partition.ready or partition.ledger.queue for partition in self.rotation)
 
     def has_work(self, now: float) -> bool:
         """Whether a free worker might find something. It only reads, so it needs no lock."""

@@ -73,7 +73,7 @@ class Poller:
                 dispatcher.partitions.values(),
                 counts.unsettled,
                 counts.unsettled_bytes,
-                bool(dispatcher.rotation),
+                dispatcher.has_jobs(),
                 now,
             )
         if now >= self._next_review_at:
@@ -162,9 +162,9 @@ class Poller:
         assignments = membership.assignments.values()
         fetched = [a for a in assignments if a.is_fetched()] if membership.until_caught_up else []
         membership.changed |= any(a.stop_at is not None and a.fetching for a in fetched)
-        if scheduler.dispatcher.rotation:
-            return
         with desk.lock:
+            if scheduler.dispatcher.has_jobs():
+                return
             # Records in a batch that cannot fill up would keep intake waiting for its age.
             at_end = [a.id for a in fetched] if len(fetched) == len(assignments) else []
             if not any(partition.running for partition in scheduler.partitions.values()):

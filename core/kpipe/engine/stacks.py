@@ -67,7 +67,13 @@ class _Stack:
         return self._passed
 
     def _innermost(self, record: Record[Any]) -> Any:
-        self._passed |= run_to_end(self._rest(self._current(record), record))
+        self._passed |= run_to_end(self._await_rest(self._current(record), record))
+
+    async def _await_rest(self, job: Job, record: Record[Any]) -> bool:
+        step = job.step
+        passed = await self._rest(job, record)
+        job.step = step  # what fails from here on is the middleware's doing
+        return passed
 
     def _current(self, record: object) -> Job:
         if type(record) is not Record:
@@ -115,7 +121,7 @@ class _AsyncStack(_Stack):
 
     async def _run_rest(self, job: Job, record: Record[Any]) -> None:
         try:
-            passed = await self._rest(job, record)
+            passed = await self._await_rest(job, record)
             self._passed |= passed
         finally:
             self._unfinished -= 1
@@ -161,7 +167,7 @@ class _StackBesideLoop(_Stack):
     ) -> None:
         tokens = [variable.set(value) for variable, value in context.items()]
         try:
-            answer.set_result(await self._rest(job, record))
+            answer.set_result(await self._await_rest(job, record))
         except BaseException as error:
             answer.set_exception(error)
         finally:
