@@ -211,3 +211,18 @@ def test_a_missing_dead_letter_topic_is_explained(cli, kafka):
     assert "with_dead_letter_topic" in cli("dlq", "list", stream.to_console(), status=1).stderr
     pipeline = stream.with_dead_letter_topic("absent").to_console()
     assert "no dead-letter topic absent" in cli("dlq", "replay", pipeline, status=1).stderr
+
+
+def test_replay_through_an_async_batch_sink_halves_out_what_fails_again(cli, service):
+    written = []
+
+    async def write(numbers):
+        if 4 in numbers:
+            raise ValueError("four")
+        written.extend(numbers)
+
+    pipeline = service.stream.to_batch(write, max_age=0.05)
+    cli("dlq", "replay", pipeline, "--execute")
+    assert written == [0, 1, 2, 3, 5]
+    waiting = [entry["source"] for entry in letters(cli, pipeline) if not entry["replayed"]]
+    assert waiting == [f"{service.topic}[0]@4"]

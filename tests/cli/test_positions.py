@@ -5,6 +5,7 @@ import json
 import pytest
 
 import kpipe
+from kpipe.embedded import EmbeddedBroker
 from tests.bed.waiting import wait_until
 from tests.cli.conftest import printed_command
 
@@ -166,3 +167,12 @@ def test_skip_fails_if_the_store_did_not_keep_it(cli, kafka, topic):
 def test_a_store_in_memory_is_refused(cli, kafka, store, words):
     pipeline = kpipe.json("t", kafka.config()).with_offset_store(store).to_console()
     assert "own process's memory" in cli(words[0], pipeline, *words[1:], status=1).stderr
+
+
+def test_a_broker_that_cannot_list_members_is_refused(cli):
+    with EmbeddedBroker() as broker:
+        broker.create_topic("t")
+        pipeline = kpipe.json("t", broker.config("g")).to_console()
+        assert standing(cli, pipeline) == [(None, 0, 0)]
+        refusal = cli("rewind", pipeline, "--to", "latest", "--execute", status=1).stderr
+    assert "cannot list a group's members" in refusal

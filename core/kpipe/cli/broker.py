@@ -29,9 +29,9 @@ def serve(topics: Sequence[tuple[str, int]]) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         click.echo(f"bootstrap.servers={broker.bootstrap_servers}")
         note(
-            "The embedded broker is up until Ctrl-C, and then forgets everything. For a pipeline:\n"
+            "The embedded broker is up until Ctrl-C. For a pipeline:\n"
             f"  export KAFKA_BOOTSTRAP_SERVERS={broker.bootstrap_servers}\n"
-            "  export KPIPE_KAFKA_GROUP_PROTOCOL=consumer   # classic groups rejoin slowly here"
+            "  export KPIPE_KAFKA_GROUP_PROTOCOL=consumer  # classic is slow here"
         )
         while True:
             time.sleep(3600)

@@ -64,11 +64,13 @@ def run_demo(servers: str | None, count: int, mode: Any) -> None:
             .to_kafka(stage.output)
         )
         started = monotonic()
-        done = run_to_end(pipeline).messages_processed
-        seconds = monotonic() - started
+        metrics = run_to_end(pipeline)
+        done, seconds = metrics.messages_processed, monotonic() - started
+        if metrics.lag:
+            raise Failure("The demo was stopped before its end, so there is nothing to check.")
         note(
             f"{counted(done, 'order')} in {seconds:.1f} s. One at a time would take about "
-            f"{done * lookup:,.0f} s. Reading {stage.output} back:"
+            f"{done * lookup:,.0f} s."
         )
         verdicts = judge(orders, *_read_back(stage))
     for passed, finding in verdicts:
