@@ -18,11 +18,20 @@ for seed in range(100):
 """
 
 
+def run_seed(seed):
+    if failure := failure_of(seed):
+        pytest.fail(f"{failure}\nTo replay it: {replay_command(seed)}", pytrace=False)
+
+
 @pytest.mark.parametrize("first", range(0, 3000, SEEDS_IN_A_TEST))
 def test_every_promise_holds_under_faults(first):
     for seed in range(first, first + SEEDS_IN_A_TEST):
-        if failure := failure_of(seed):
-            pytest.fail(f"{failure}\nTo replay it: {replay_command(seed)}", pytrace=False)
+        run_seed(seed)
+
+
+@pytest.mark.parametrize("seed", [5073, 14177, 25840, 29273])
+def test_a_rare_story_that_once_broke_a_promise(seed):
+    run_seed(seed)
 
 
 def test_a_seed_replays_exactly_in_another_process():
