@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import unicodedata
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -27,13 +28,23 @@ def pipeline_from_file(path: str | PathLike[str], registry: Registry) -> Pipelin
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"It cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         raise ConfigError(f"Byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"It is not valid TOML: {error}.") from None
+        raise ConfigError(f"It is not valid TOML: {error}.{_odd_character(text, error)}") from None
+
+
+def _odd_character(text: str, error: Exception) -> str:
+    """Names what pasting leaves behind. The line itself is not shown, as it may hold a secret."""
+    if not (place := re.search(r"line (\d+), column (\d+)", str(error))):
+        return ""
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    if found == "`":
+        return " Remove the Markdown fence."
+    return "" if found.isascii() else f" There it has a {unicodedata.name(found, 'control code')}."
 
 
 def _filled(value: Any, place: str, used: dict[str, str]) -> Any:

@@ -23,15 +23,18 @@ Explain = Callable[[PipelineError], str]
 
 
 def run_workers(
-    load: Callable[[], Pipeline], count: int, until_caught_up: bool, explain: Explain
+    pipeline: Pipeline,
+    load: Callable[[], Pipeline],
+    count: int,
+    until_caught_up: bool,
+    explain: Explain,
 ) -> list[Metrics]:
     """Returns the last metrics of each worker that stopped well, or raises `PipelineError`.
 
     `explain` words a failure, in the worker's process. Where there is no fork, it and `load` are
-    pickled, and each worker loads for itself.
+    pickled, and each worker loads its own copy of `pipeline`.
     """
-    loaded = _Loaded(load)
-    plan = loaded.pipeline.plan
+    loaded, plan = _Loaded(load, pipeline), pipeline.plan
     ends_by_itself = until_caught_up or plan.settings.range_end is not None
     jobs = {
         f"{plan.name}-{number}": partial(_work, loaded, number, until_caught_up, explain)
@@ -64,9 +67,9 @@ def run_workers(
 
 
 class _Loaded:
-    def __init__(self, load: Callable[[], Pipeline]) -> None:
+    def __init__(self, load: Callable[[], Pipeline], pipeline: Pipeline | None = None) -> None:
         self._load = load
-        self.pipeline = load()
+        self.pipeline = pipeline or load()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Loaded, (self._load,)
