@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from datetime import timedelta
 
 from kpipe.errors import ConfigError
@@ -31,8 +32,9 @@ def positive_count(what: str, given: int, *, zero: bool = False) -> int:
 
 def topic_name(given: object) -> str:
     if not isinstance(given, str) or not _TOPIC.fullmatch(given):
+        shown = "A dict" if isinstance(given, Mapping) else repr(given)  # a config holds secrets
         raise ConfigError(
-            f"{given!r} is not a topic's name, which has up to 249 letters, digits, '.', '_' and "
+            f"{shown} is not a topic's name, which has up to 249 letters, digits, '.', '_' and "
             "'-'. To read several topics, pass a list, or a pattern from re.compile()."
         )
     return given

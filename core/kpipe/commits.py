@@ -26,10 +26,7 @@ def client_partition(
 
 
 class ConsumerCommits:
-    """`GroupCommits` for the thread that owns `consumer`.
-
-    Commits are synchronous, because the client can reorder asynchronous ones.
-    """
+    """`GroupCommits` for the thread that owns `consumer`. Each call blocks that thread."""
 
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
@@ -53,21 +50,28 @@ class ConsumerCommits:
         }
 
     def commit(self, commits: Mapping[Partition, Commit]) -> None:
-        offsets = [
-            client_partition(
-                partition, commit.offset, commit.leader_epoch, metadata=commit.metadata
-            )
-            for partition, commit in commits.items()
-        ]
         try:
-            done = self._consumer.commit(offsets=offsets, asynchronous=False)
-            errors = [item.error for item in done if item.error]
+            done = self._consumer.commit(offsets=client_offsets(commits), asynchronous=False)
         except KafkaException as error:
-            errors = [error.args[0]]
-        if any(error.code() == KafkaError.OFFSET_METADATA_TOO_LARGE for error in errors):
-            raise Reject("the commit's metadata is too large for the broker")
-        if errors:
-            raise Unavailable(f"the commit failed: {errors[0].str()}")
+            check_commit(error.args[0], [])
+        else:
+            check_commit(None, done)
+
+
+def client_offsets(commits: Mapping[Partition, Commit]) -> list[TopicPartition]:
+    return [
+        client_partition(partition, commit.offset, commit.leader_epoch, commit.metadata)
+        for partition, commit in commits.items()
+    ]
+
+
+def check_commit(error: KafkaError | None, partitions: Collection[TopicPartition]) -> None:
+    """Raises unless all went well. The client reports no error when only some partitions fail."""
+    errors = [found for found in (error, *(item.error for item in partitions)) if found is not None]
+    if any(found.code() == KafkaError.OFFSET_METADATA_TOO_LARGE for found in errors):
+        raise Reject("the commit's metadata is too large for the broker")
+    if errors:
+        raise Unavailable(f"the commit failed: {errors[0].str()}")
 
 
 class MirroredStore:

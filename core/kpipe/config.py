@@ -2,11 +2,12 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from kpipe.errors import ConfigError
+from kpipe.errors import ConfigError, describe
 
 log = logging.getLogger("kpipe")
 
@@ -207,7 +208,9 @@ def is_about_credentials(error: Any) -> bool:
     return error.name() == "_AUTHENTICATION" and "Local: " not in error.str()
 
 
-def guarded(config: Mapping[str, Any], on_error: Callable[[Any], None]) -> dict[str, Any]:
+def guarded(
+    config: Mapping[str, Any], on_error: Callable[[Any], None], connects: bool = True
+) -> dict[str, Any]:
     """Makes the callbacks and logger in `config` unable to raise, and adds `on_error`.
 
     An exception that leaves a callback makes the client throw away the records it has gathered.
@@ -219,7 +222,34 @@ def guarded(config: Mapping[str, Any], on_error: Callable[[Any], None]) -> dict[
     theirs, ours = safe.get("error_cb"), _guard("error_cb", on_error)
     safe["error_cb"] = ours if theirs is None else lambda error: (ours(error), theirs(error))
     safe["logger"] = _ClientLog(config.get("logger"))
+    if "oauth_cb" in config and connects:
+        safe["oauth_cb"] = _tokens(config["oauth_cb"], config.get("sasl.oauthbearer.config"))
     return safe
+
+
+def _tokens(fetch: Callable[[Any], Any], argument: object) -> Callable[[Any], object]:
+    """The client hides what `fetch` raises, and fails obscurely if it gets no first token."""
+    try:
+        ready = [fetch(argument)]
+    except Exception as error:
+        raise ConfigError(f"oauth_cb gave no token: {describe(error)}") from error
+    match ready[0]:
+        case (str(), int() | float() as expiry, *_) if expiry > time.time():
+            pass
+        case _:
+            raise ConfigError(
+                "oauth_cb must be a plain function that returns (token, expiry), with the expiry "
+                "in seconds since the epoch and in the future."
+            )
+
+    def renew(argument: object) -> object:
+        try:
+            return ready.pop() if ready else fetch(argument)
+        except Exception as error:
+            log.warning("oauth_cb gave no token, and will be asked again: %s", describe(error))
+            raise
+
+    return renew
 
 
 def _guard(name: str, callback: Callable[..., object]) -> Callable[..., None]:

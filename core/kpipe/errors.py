@@ -35,7 +35,9 @@ class Unavailable(Exception):
         if isinstance(retry_after, timedelta):
             retry_after = retry_after.total_seconds()
         # HTTP clients hand over Retry-After as text.
-        self.retry_after = None if retry_after is None else float(retry_after)
+        asked = None if retry_after is None else float(retry_after)
+        # A server's word is not trusted with more than a day, nor with nonsense.
+        self.retry_after = min(asked, 86_400.0) if asked is not None and asked >= 0 else None
 
 
 class Fenced(Exception):

@@ -90,6 +90,8 @@ class Plugins:
 
 
 def _label(kind: str, name: str) -> str:
+    if "://" in name or "=" in name:  # it may hold a password
+        name = "<an address, which goes in an option such as dsn= or url=>"
     return f"the {kind.removesuffix('s').replace('_', ' ')} {name!r}"
 
 

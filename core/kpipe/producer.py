@@ -67,7 +67,9 @@ class Producer:
         self._due = self._answered = False
         try:
             client = (client_factory.get() or confluent_kafka.Producer)(
-                self._watch.sampling(guarded(self._config, self._on_error))
+                self._watch.sampling(
+                    guarded(self._config, self._on_error, client_factory.get() is None)
+                )
             )
         except (KafkaException, TypeError, ValueError) as error:
             raise refused(error) from None

@@ -18,7 +18,7 @@ MOST_THREADS = 256
 MOST_TASKS = 1_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # it may hold secrets
 class ConsumerSettings:
     """What holds for a whole consumer."""
 
@@ -51,7 +51,7 @@ class ConsumerSettings:
     on_stopped: tuple[Observer, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RouteSettings:
     """What each route of `kpipe.multi` may set for itself."""
 

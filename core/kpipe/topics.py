@@ -1,7 +1,7 @@
 """The topics that a source reads."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from kpipe.arguments import topic_name
@@ -21,6 +21,8 @@ class Topics:
 
     @classmethod
     def of(cls, given: TopicsLike) -> "Topics":
+        if isinstance(given, Mapping):
+            raise ConfigError("A source takes its topics first, and then its config.")
         several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
         items = list(given) if several else [given]  # type: ignore[arg-type]
         if not items:

@@ -159,7 +159,7 @@ class Dispatcher:
         if not self.tripped or self.breaker is None:
             return False
         none_at_hand = now >= self.breaker.next_probe_at and self.next_start(now) == inf
-        return bool(self.rotation or self._set_aside) or not (self.wants_probe or none_at_hand)
+        return self.has_jobs() or bool(self._set_aside) or not (self.wants_probe or none_at_hand)
 
     def reconsider(self, now: float) -> None:
         """Lists again the partitions whose gate has opened."""

@@ -76,7 +76,7 @@ class Judge:
         history.outages += 1
         delay = outage_delay(history.outages, self._random)
         if isinstance(failure.error, Unavailable) and (asked := failure.error.retry_after):
-            delay = max(asked, 0.0)
+            delay = asked
             route = job.partition.route
             route.held_until = max(route.held_until, now + delay)
             self._dispatcher.careful = True

@@ -26,6 +26,7 @@ class Flow:
         self.seconds_held = 0.0
         self._low_share = low / high
         self._over = False
+        self._mean_bytes = 1.0  # of the records last seen
         self._stalled_since: float | None = None
         self._updated_at = 0.0
 
@@ -60,8 +61,8 @@ class Flow:
         room = 1 / len(partitions) if self._over else 1 - load
         records = room * self.high
         if unsettled_bytes:
-            records = min(records, room * self.max_bytes * unsettled / unsettled_bytes)
-        return max(1, round(records))
+            self._mean_bytes = unsettled_bytes / unsettled
+        return max(1, round(min(records, room * self.max_bytes / self._mean_bytes)))
 
     def _heavy_among(
         self, partitions: Collection[PartitionState], byte_load: float

@@ -151,7 +151,12 @@ class Scheduler:
             return
         if task.stage == RUNNING:
             self._cut_off(task)
-        self._settlement.fail(task, (Failure(error, task.step),), now)
+            self._settlement.fail(task, (Failure(error, task.step),), now)
+            return
+        # Only the sinks that have not completed it fail. Its outputs in batches keep their place.
+        for output in [out for out in task.open_outputs().pending if out.batcher is None]:
+            sink = None if route.policy.best_effort else output.sink  # a timeout is not forgiven
+            self.answer(output, Failure(error, output.step, sink), now)
 
 
 def _awaits_answer(job: Job) -> bool:

@@ -26,10 +26,14 @@ class Channel:
         """Blocks until the owner has run `fn`."""
         self._requests.append((fn, future := pending_future()))
         self._desk.poller_bell.ring()
+        return self.result_of(future)  # type: ignore[no-any-return]
+
+    def result_of(self, future: Future[T]) -> T:
+        """Waits for something that only the owner can complete."""
         while not wait([future], 0.1).done:
             if self.closed:
                 raise Unavailable("the consumer is closed")
-        return future.result()  # type: ignore[no-any-return]
+        return future.result()
 
     def post(self, fn: Callable[[], None]) -> None:
         """Does not wait. If `fn` raises, the pipeline stops."""

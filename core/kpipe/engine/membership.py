@@ -11,14 +11,13 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from kpipe.cluster import Topic
-from kpipe.commits import ConsumerCommits
 from kpipe.decisions.starting import Start
 from kpipe.engine.assignment import Assignment
 from kpipe.engine.channel import Channel
+from kpipe.engine.committer import Committer
 from kpipe.engine.desk import Desk
 from kpipe.engine.keeper import Keeper
-from kpipe.errors import Fenced
-from kpipe.offsets import Commit, Partition, Position
+from kpipe.offsets import Partition, Position
 
 log = logging.getLogger("kpipe")
 
@@ -31,16 +30,14 @@ _DEFAULT_MAX_POLL_INTERVAL_MS = 300_000
 
 
 class Membership:
-    """Only the poller changes it. The methods for other threads go through the channel.
-
-    It is also the `GroupCommits` that stores are given.
-    """
+    """Only the poller changes it. The methods for other threads go through the channel."""
 
     keeper: Keeper
 
     def __init__(self, desk: Desk, notify: Notify, until_caught_up: bool) -> None:
         self.consumer: Any = None
         self.channel = Channel(desk)
+        self.committer = Committer(self)
         self.assignments: dict[Partition, Assignment] = {}
         self.until_caught_up = until_caught_up
         self.has_joined = self.has_connected = self.stands_down = False
@@ -131,20 +128,6 @@ class Membership:
                 not_before = monotonic() + _CLAIM_AGAIN_SECONDS
                 self.channel.post(partial(self._replace, assignment, not_before=not_before))
 
-    def committed(self, partitions: Collection[Partition]) -> Mapping[Partition, Commit]:
-        return self.channel.call(partial(ConsumerCommits(self.consumer).committed, partitions))
-
-    def commit(self, commits: Mapping[Partition, Commit]) -> None:
-        def commit_if_owned() -> None:
-            # The broker would accept a partition that has left, and rewind its new owner.
-            owners = {id: self.assignments.get(id) for id in commits}
-            void = [id for id, owner in owners.items() if owner is None or owner.token is None]
-            if void:
-                raise Fenced(f"{void[0]} is not assigned to this consumer", void)
-            ConsumerCommits(self.consumer).commit(commits)
-
-        self.channel.call(commit_if_owned)
-
     # For the poller.
 
     def _subscribe(self, topics: list[str]) -> None:
@@ -224,6 +207,7 @@ class Membership:
             return True
         for assignment in leaving:
             assignment.leaving = True
+        self.committer.set_blocking(True)
         states = [assignment.state for assignment in leaving if assignment.state is not None]
 
         def is_quiet() -> bool:
@@ -251,6 +235,7 @@ class Membership:
         log.info("%s: released %s.", desk.plan.name, _listed(ids))
         told = self._notify(self._settings.on_revoked, ids)
         serve_until(told.done, before(monotonic() + self._revoke_seconds, "commit"))
+        self.committer.set_blocking(False)
         return drained and saved
 
     def _owned(self, partitions: Collection[Partition]) -> list[Assignment]:

@@ -118,14 +118,21 @@ class Run:
             for name in ("error_cb", "stats_cb", "throttle_cb")
             if name in config
         }
+
+        def on_commit(*answer: object) -> None:
+            membership.committer.on_commit(*answer)
+            if "on_commit" in config:
+                self._notify([lambda both: config["on_commit"](*both)], answer)
+
+        own = consumer_config(config) | moved | {"on_commit": on_commit}
         try:
             make = desk.plan.settings.consumer_factory or Consumer
-            membership.consumer = make(guarded(consumer_config(config) | moved, on_error))
+            membership.consumer = make(guarded(own, on_error))
         except (KafkaException, TypeError, ValueError) as error:
             raise refused(error) from None
         cluster = self._cluster = Cluster(config, on_error)
         self._watcher = Watcher(desk, cluster, membership)
-        store = store_over(desk.plan.store, membership)
+        store = store_over(desk.plan.store, membership.committer)
         membership.keeper = Keeper(desk, store, cluster, membership, self._watcher)
 
     def _live(self) -> bool:

@@ -67,12 +67,15 @@ class _Stack:
         return self._passed
 
     def _innermost(self, record: Record[Any]) -> Any:
-        self._passed |= run_to_end(self._await_rest(self._current(record), record))
+        job = self._current(record)
+        step = job.step
+        self._passed |= run_to_end(self._rest(job, record))
+        job.step = step  # what fails from here on is the middleware's doing
 
     async def _await_rest(self, job: Job, record: Record[Any]) -> bool:
         step = job.step
         passed = await self._rest(job, record)
-        job.step = step  # what fails from here on is the middleware's doing
+        job.step = step
         return passed
 
     def _current(self, record: object) -> Job:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from kpipe.engine.membership import Membership
 
 _INTERVAL_SECONDS = 1.0
+_SECONDS_A_PARTITION = 0.004  # so that asking for their ends stays a small share of a core
 _DEFAULT_LISTING_INTERVAL_MS = 5_000
 
 
@@ -55,7 +56,9 @@ class Watcher:
                     cause = self._membership.last_client_error or error
                     report("Kafka", f"cannot reach {servers}, and keeps trying. {cause}")
             self._cluster.serve_callbacks()
-            self.bell.wait(_INTERVAL_SECONDS)
+            self.bell.wait(
+                _INTERVAL_SECONDS + _SECONDS_A_PARTITION * len(self._membership.assignments)
+            )
 
     def _look(self) -> None:
         if self._topics.patterns and monotonic() >= self._next_listing_at:

@@ -1,4 +1,8 @@
-"""Reads JSON with orjson, and with the standard library where orjson would round or refuse."""
+"""Reads JSON with msgspec, and with the standard library where msgspec refuses.
+
+orjson turns an integer beyond 64 bits into a float, and looking for one first takes half as long
+again as reading a small record. msgspec reads as quickly, and is exact.
+"""
 
 import json
 import math
@@ -8,25 +12,15 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-import orjson
+import msgspec
 
 from kpipe import Reject
 
-# orjson turns an integer outside 64 bits into a float. Such an integer has at least 20 characters,
-# sign included, which a nanosecond timestamp has not. Translating a document to the shapes below
-# and looking for such a run costs 140 ns on 180 bytes; a regular expression costs 970.
-_SHAPES = bytes(
-    ord("0" if byte in b"-0123456789" else " " if byte in b":,[ \t\r\n" else "x")
-    for byte in range(256)
-)
-_LONG_RUN = b"0" * 20
-_LONG_NUMBER = b" " + _LONG_RUN
-_INTEGER = re.compile(rb"-?[0-9]+(?![0-9.eE])")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def decoder(*, allow_nan: bool, decimals: bool) -> Callable[[bytes], Any]:
-    loads, shapes, long_run = orjson.loads, _SHAPES, _LONG_RUN
+    loads = msgspec.json.Decoder().decode
     standard = json.JSONDecoder(
         parse_float=Decimal if decimals else float if allow_nan else _finite,
         parse_constant=(Decimal if decimals else float) if allow_nan else _refuse_constant,
@@ -45,25 +39,12 @@ def decoder(*, allow_nan: bool, decimals: bool) -> Callable[[bytes], Any]:
 
     def decode(data: bytes, /) -> Any:
         try:
-            # rpartition measures faster than `in` and find, on small and on large documents.
-            if not data.translate(shapes).rpartition(long_run)[1] or not _has_big_integer(data):
-                return loads(data)
-        except ValueError:
+            return loads(data)
+        except (ValueError, RecursionError, msgspec.DecodeError):
             pass  # a byte-order mark or NaN may yet be read, and a fault gets its explanation
         return decode_exactly(data)
 
     return decode_exactly if decimals else decode
-
-
-def _has_big_integer(data: bytes) -> bool:
-    """Never misses one. It may take digits that follow a space in a string for one."""
-    shapes = b" " + data.translate(_SHAPES)
-    start = -1
-    while (start := shapes.find(_LONG_NUMBER, start + 1)) >= 0:
-        found = _INTEGER.match(data, start)
-        if found and (len(found[0]) > 20 or not -(2**63) <= int(found[0]) < 2**64):
-            return True
-    return False
 
 
 def _finite(text: str) -> float:

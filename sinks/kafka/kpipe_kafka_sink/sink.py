@@ -129,4 +129,5 @@ def _chooser(
 def _fault_in_name(topic: object) -> str | None:
     if isinstance(topic, str) and _LEGAL_TOPIC.fullmatch(topic):
         return None
-    return f"{topic!r:.300} is not a topic's name: use 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'."
+    shown = "a dict" if isinstance(topic, Mapping) else repr(topic)  # a config holds secrets
+    return f"{shown:.300} is not a topic's name: use 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'."
