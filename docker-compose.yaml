@@ -4,6 +4,7 @@ services:
     image: apache/kafka:4.1.0
     ports:
       - "127.0.0.1:9092:9092"
+      - "127.0.0.1:8081:8081" # schema-registry, below
     environment:
       KAFKA_NODE_ID: 1
       KAFKA_PROCESS_ROLES: broker,controller
@@ -42,3 +43,17 @@ services:
       test: pg_isready --host 127.0.0.1
       interval: 2s
       retries: 30
+
+  # For development only: http://127.0.0.1:8081. It shares Kafka's network, as the broker
+  # advertises 127.0.0.1.
+  schema-registry:
+    image: confluentinc/cp-schema-registry:8.0.0
+    network_mode: service:kafka
+    depends_on:
+      kafka:
+        condition: service_healthy
+    environment:
+      SCHEMA_REGISTRY_HOST_NAME: localhost
+      SCHEMA_REGISTRY_LISTENERS: http://0.0.0.0:8081
+      SCHEMA_REGISTRY_KAFKASTORE_BOOTSTRAP_SERVERS: PLAINTEXT://127.0.0.1:9092
+      SCHEMA_REGISTRY_KAFKASTORE_TOPIC_REPLICATION_FACTOR: 1

@@ -46,11 +46,18 @@ def run(app: str, until_caught_up: bool) -> None:
     default="key_ordered",
     help="With parallel, the check of each key's order fails.",
 )
-def demo(bootstrap_servers: str | None, orders: int, mode: str) -> None:
+@click.option("--formats", is_flag=True, help="Run JSON, Avro and Protobuf side by side instead.")
+def demo(bootstrap_servers: str | None, orders: int, mode: str, formats: bool) -> None:
     """Run a pipeline on an embedded broker, and check its output."""
+    if formats and (bootstrap_servers or mode != "key_ordered"):
+        raise click.UsageError("--formats goes without --bootstrap-servers and --mode.")
     from kpipe.cli.demo import run_demo
+    from kpipe.cli.formats_demo import run_formats_demo
 
-    run_demo(bootstrap_servers, orders, mode)
+    if formats:
+        run_formats_demo(orders)
+    else:
+        run_demo(bootstrap_servers, orders, mode)
 
 
 @click.command()
