@@ -78,7 +78,9 @@ class Broker(EmbeddedBroker):
                 if (held := sum(end - first for first, end in logs.values())) >= at_least:
                     break
                 if monotonic() > deadline:
-                    raise TimeoutError(f"{topic} has {held} records, not {at_least}, after {limit:g} s.")
+                    raise TimeoutError(
+                        f"{topic} has {held} records, not {at_least}, after {limit:g} s."
+                    )
                 sleep(0.01)
             consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in logs])
             messages: list[Any] = consumer.consume(held, _TIMEOUT_SECONDS) if held else []
@@ -88,7 +90,9 @@ class Broker(EmbeddedBroker):
         if len(messages) < held:
             raise TimeoutError(f"Only {len(messages)} of the {held} records in {topic} were read.")
         messages.sort(key=lambda message: message.partition())
-        return [record_of(m, TOMBSTONE if m.value() is None else decode(m.value())) for m in messages]
+        return [
+            record_of(m, TOMBSTONE if m.value() is None else decode(m.value())) for m in messages
+        ]
 
     def committed(self, topic: str, group: str = "test") -> dict[int, int]:
         """The group's next offset in each partition where it has committed."""
