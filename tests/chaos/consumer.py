@@ -68,6 +68,7 @@ def build():
         kpipe.json(given.topic, given.config)
         .filter(lambda row: not numbers.is_filtered(row["number"]))
         .pipe(validate)
+        .with_concurrency(16)  # a dozen of these processes share one machine
         .with_retry(20, backoff=0.02)
         .with_dead_letter_topic(given.dead_letter_topic)
     )

@@ -151,7 +151,8 @@ class Group:
             if member.thaw is not None:
                 member.thaw.join()
         ends = self._kafka.end_offsets(self._topic)
-        self._await(lambda: self._kafka.committed(self.name, self._topic) == ends)
+        while (seen := self._kafka.committed(self.name, self._topic)) != ends:
+            self._await(lambda: self._kafka.committed(self.name, self._topic) != seen)
         for member in self._members.copy():
             self._dismiss(member)
         for member in self._leavers:
