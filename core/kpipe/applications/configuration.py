@@ -53,7 +53,7 @@ def build(document: Table, registry: Registry, folder: Path) -> Pipeline:
     for place, source in sources:
         with at(place):
             refuse_unknown(_table(source), _SOURCE_KEYS)
-        route = _route(document, source, place, registry)
+        route = _route(document, source, place, registry, folder)
         with at(place):
             builder = builder.custom(_topics(source), route, **_reading(source, folder))
     for key in ("steps", "sinks"):
@@ -63,7 +63,7 @@ def build(document: Table, registry: Registry, folder: Path) -> Pipeline:
 
 
 def _route(
-    document: Table, source: Table, place: str, registry: Registry
+    document: Table, source: Table, place: str, registry: Registry, folder: Path
 ) -> Callable[[Stream[Any]], Pipeline]:
     def parts(key: str) -> list[tuple[str, Any]]:
         return _numbered(source, key, f"{place}.") if key in source else _numbered(document, key)
@@ -75,7 +75,7 @@ def _route(
             steps.append(registry.operators.get(name, **options))
     for where, sink in parts("sinks"):
         with at(where):
-            sinks.append(registry.sinks.outlets(_sink(*_named(sink))))
+            sinks.append(registry.sinks.outlets(_sink(sink, folder)))
     if not sinks:
         raise ConfigError(f'{place} has no sink. Add [[sinks]], with use = "console" for example.')
     with at("failure"):
@@ -95,7 +95,9 @@ def _route(
     return route
 
 
-def _sink(name: str, options: dict[str, Any]) -> terminals.SinkSpec:
+def _sink(given: object, folder: Path) -> terminals.SinkSpec:
+    name, options = _named(given)
+    options |= _formats({k: v for k, v in options.items() if isinstance(v, Mapping)}, folder)
     limits = options.pop("batch", None)
     if "config" in options:
         options["config"] = kafka_settings(_table(options["config"]))
@@ -121,15 +123,20 @@ def _topics(source: Table) -> list[str | re.Pattern[str]]:
     return topics
 
 
-def _reading(source: Table, folder: Path) -> dict[str, Any]:
-    reading: dict[str, Any] = {}
-    for key, default in (("format", "json"), ("key_format", None)):
-        if (given := source.get(key, default)) is not None:
+def _formats(table: Table, folder: Path) -> dict[str, Any]:
+    formats = {}
+    for key in ("format", "key_format"):
+        if key in table:
             with at(key):
-                name, options = _named(given)
+                name, options = _named(table[key])
                 if "schema_file" in options:
                     options["schema"] = folder / options.pop("schema_file")
-                reading[key] = build_plugin("formats", name, options)
+                formats[key] = build_plugin("formats", name, options)
+    return formats
+
+
+def _reading(source: Table, folder: Path) -> dict[str, Any]:
+    reading = _formats({"format": "json", **source}, folder)
     with at("codecs"):
         codecs = _listed(source.get("codecs", []))
         reading["codecs"] = [build_plugin("codecs", *_named(codec)) for codec in codecs]
@@ -165,5 +172,5 @@ def _listed(given: object) -> list[Any]:
 
 def _table(given: object) -> Table:
     if not isinstance(given, Mapping):
-        raise ConfigError(f"This must be a table, not a {type(given).__name__}.")
+        raise ConfigError(f"This must be a table, not {type(given).__name__}.")
     return given
