@@ -36,7 +36,9 @@ class Recorder:
         self._results: dict[Place, Passed | Filtered | Failed] = {}
         self._written: list[tuple[Place | None, Message]] = []
         self._config = _PLACEHOLDERS | dict(plan.config)
-        settings = replace(plan.settings, producer_factory=lambda _: _Client(self._written))
+        settings = replace(
+            plan.settings, producer_factory=lambda _: _Client(self._written), instruments=()
+        )
         if settings.breaker is not None:  # a shared one would keep this run's state and time
             breaker = settings.breaker()
             own = partial(CircuitBreaker, breaker.threshold, breaker.window, breaker.open_for)
