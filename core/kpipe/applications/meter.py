@@ -28,22 +28,26 @@ class EntryStats:
 
 
 class Meter:
-    """It takes no lock: under the GIL, no thread runs between the two halves of these `+=`."""
+    """It takes no lock: under the GIL, no thread runs in the midst of these sums."""
 
-    __slots__ = ("_calls", "_errors", "_quick_calls", "_seconds", "_untimed_until")
+    __slots__ = ("_calls", "_errors", "_quick_calls", "_seconds", "_untimed")
 
     def __init__(self) -> None:
-        self._calls = self._errors = self._quick_calls = self._untimed_until = 0
+        self._calls = self._errors = self._quick_calls = 0
+        # Calls that are counted in advance. Counting a small number down allocates nothing.
+        self._untimed = 0
         self._seconds = 0.0
 
     def stats(self) -> EntryStats:
-        return EntryStats(self._calls, self._errors, self._seconds)
+        return EntryStats(self._calls - self._untimed, self._errors, self._seconds)
 
     def around(self, fn: Call) -> Call:
         def plain(item: Any) -> Any:
-            self._calls = calls = self._calls + 1
             try:
-                return fn(item) if calls < self._untimed_until else self._timed(fn, item)
+                if self._untimed:
+                    self._untimed -= 1
+                    return fn(item)
+                return self._timed(fn, item)
             except Exception as error:
                 self._count(error)
                 raise
@@ -55,6 +59,7 @@ class Meter:
         return awaiting if is_async(fn) else plain
 
     def _timed(self, fn: Call, item: Any) -> Any:
+        self._calls += 1
         started = perf_counter()
         try:
             result = fn(item)
@@ -62,13 +67,15 @@ class Meter:
             self._add_time(perf_counter() - started)
         if not isawaitable(result):
             return result
-        self._quick_calls = self._untimed_until = 0
+        self._calls -= self._untimed
+        self._quick_calls = self._untimed = 0
         return self._awaited(result)
 
     def _add_time(self, elapsed: float) -> None:
         self._quick_calls = self._quick_calls + 1 if elapsed < _QUICK_SECONDS else 0
         if self._quick_calls >= _QUICK_CALLS_BEFORE_SAMPLING:
-            self._untimed_until = self._calls + _STRIDE
+            self._calls += _STRIDE - 1
+            self._untimed += _STRIDE - 1
             elapsed *= _STRIDE
         self._seconds += elapsed
 
