@@ -202,6 +202,8 @@ def refused(error: Exception) -> ConfigError:
 
 def is_about_credentials(error: Any) -> bool:
     """Whether a `KafkaError` says that a password, token or certificate was not accepted."""
+    if "SSL alert number" in error.str():  # TLS 1.3 refuses a client after the handshake
+        return "certificate" in error.str() or "unknown ca" in error.str()
     # The client uses the same codes for a connection that breaks in mid-handshake.
     if error.name() == "_SSL":
         return "certificate" in error.str()

@@ -62,12 +62,13 @@ class Pipeline:
             handle = stack.enter_context(Handle(run))
             if owns_process:
                 stack.callback(process.stop_on_signals(run.desk.stop, run.abandon))
-                stack.enter_context(process.relaxed_collector())
+                collector = stack.enter_context(process.RelaxedCollector())
             run.clients_made.result()
             if on_start is not None:
                 on_start(handle)
             while not handle.await_shutdown(0.5):  # Windows runs no handler during a wait
-                pass
+                if owns_process:
+                    collector.collect_if_due(run.desk.scheduler.counts.received_bytes)
         return handle.metrics()
 
     def start(self, *, shutdown_hook: bool = False, until_caught_up: bool = False) -> Handle:

@@ -4,14 +4,16 @@ import gc
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
+from time import monotonic
 from types import FrameType
-from typing import Any
+from typing import Any, Self
 
 # At the default of a few hundred, the collector walks every record in flight again and again.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+_BYTES_BETWEEN_COLLECTIONS = 256 << 20
+_MOST_SHARE_OF_TIME = 0.01
 
 
 class _Listener:
@@ -66,14 +68,26 @@ def stop_on_signals(
     return _Listener(stop, abandon, until).restore
 
 
-@contextmanager
-def relaxed_collector() -> Iterator[None]:
-    first, *older = gc.get_threshold()
-    gc.set_threshold(first and max(first, _ALLOCATIONS_BETWEEN_COLLECTIONS), *older)
-    try:
-        yield
-    finally:
-        gc.set_threshold(first, *older)
+class RelaxedCollector:
+    """Python collects by the count of objects, and a record's value is few objects however large.
+    So while collections are rare, they also follow the bytes that have come in."""
+
+    def __enter__(self) -> Self:
+        self._before = first, *older = gc.get_threshold()
+        gc.set_threshold(first and max(first, _ALLOCATIONS_BETWEEN_COLLECTIONS), *older)
+        self._bytes_at_last = 0
+        self._not_before = 0.0
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        gc.set_threshold(*self._before)
+
+    def collect_if_due(self, received_bytes: int) -> None:
+        is_due = received_bytes - self._bytes_at_last >= _BYTES_BETWEEN_COLLECTIONS
+        if is_due and gc.isenabled() and (started := monotonic()) >= self._not_before:
+            gc.collect()
+            self._bytes_at_last = received_bytes
+            self._not_before = started + (monotonic() - started) / _MOST_SHARE_OF_TIME
 
 
 def outlive_main(finished: Future[Any]) -> None:

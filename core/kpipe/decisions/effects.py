@@ -43,6 +43,7 @@ class Counts:
     released: int = 0  # unsettled when their partition left
     errors: int = 0
     retries: int = 0
+    received_bytes: int = 0
     unsettled_bytes: int = 0
 
     @property

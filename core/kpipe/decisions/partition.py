@@ -97,6 +97,8 @@ class PartitionState:
         successor = Job(self, job.message, job.offset, job.lane, job.since)
         successor.history, successor.trace = job.history, job.trace
         self.ledger.open[job.offset] = successor
+        # Their errors' tracebacks lead back to `job`, and a cycle would wait for the collector.
+        job.history = job.outputs = None
         return successor
 
     def let_go(self, offset: int) -> None:

@@ -65,7 +65,9 @@ class Scheduler:
     def admit(self, partition: PartitionState, messages: Sequence[Message], now: float) -> None:
         if admitted := partition.ledger.admit(messages, now):
             self.counts.received += len(admitted)
-            self.counts.unsettled_bytes += sum(map(len, admitted))
+            size = sum(map(len, admitted))
+            self.counts.received_bytes += size
+            self.counts.unsettled_bytes += size
             self.dispatcher.offer(partition)
             if self.dispatcher.careful:
                 self.dispatcher.ask_for_timer(now)

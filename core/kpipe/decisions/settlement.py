@@ -90,8 +90,10 @@ class Settlement:
     def _conclude_if_answered(self, job: Job, outputs: Outputs, now: float) -> bool:
         pending = outputs.pending
         while pending and pending[-1].answered:
-            if (failure := pending.pop().failure) is not None:
-                outputs.failures = (failure, *outputs.failures)
+            output = pending.pop()
+            if output.failure is not None:
+                outputs.failures = (output.failure, *outputs.failures)
+            output.failure = output.history = None  # their tracebacks lead back to it
         route = job.partition.route
         if job in route.deadlines and not job.awaits_receipt():  # a batch has timeouts of its own
             del route.deadlines[job]

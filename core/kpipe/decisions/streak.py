@@ -48,12 +48,15 @@ class Streak:
 
     def end(self, parcels: Parcels) -> None:
         reached = self.reached = len(self._messages) - len(list(self.upcoming))
+        # A failure's traceback keeps the streak for as long as that record waits.
+        messages, self._messages = self._messages, []
+        # Copies, since the worker may yet add the current record to either.
+        filtered, handed = self.filtered.copy(), self.handed.copy()
+        self.filtered, self.handed = [], []
         if not reached:
             return
         job, partition = self.job, self.job.partition
-        *finished, current = self._first, *self._messages[:reached]
-        # Copies, since the worker may yet add the current record to either.
-        filtered, handed = self.filtered.copy(), self.handed.copy()
+        *finished, current = self._first, *messages[:reached]
         if filtered and filtered[-1] is current:
             filtered.pop()
         if handed and handed[-1].message is current:

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kpipe.decisions.effects import Counts
 
@@ -33,8 +33,11 @@ class CpuGauge:
         if sys.platform == "linux":
             self._clocks.append(time.pthread_getcpuclockid(threading.get_ident()))
 
-    def is_saturated(self) -> bool:
-        """Sleeps for a moment, to see how long the GIL takes to come back."""
+    def load(self) -> Literal["blocked", "busy", "full"]:
+        """`busy` workers may have room to spare, or may be sharing a core with another process.
+
+        It sleeps for a moment, to see how long the GIL takes to come back.
+        """
         started = time.monotonic()
         time.sleep(_PROBE_SECONDS)
         gil_is_scarce = time.monotonic() - started > 0.8 * sys.getswitchinterval()
@@ -43,9 +46,11 @@ class CpuGauge:
             self._older, self._newer = self._newer, now
         elapsed, workers, process, finished = (a - b for a, b in zip(now, self._older, strict=True))
         if workers < _WORKERS_BUSY_SHARE * elapsed:  # whatever keeps the GIL, it is not they
-            return False
+            return "blocked"
         is_light = workers < finished * _LIGHT_RECORD_SECONDS
-        return gil_is_scarce or (is_light and process > _PROCESS_BUSY_SHARE * elapsed)
+        if gil_is_scarce or (is_light and process > _PROCESS_BUSY_SHARE * elapsed):
+            return "full"
+        return "busy" if is_light else "blocked"
 
     def _read(self) -> _Reading:
         workers = process = time.process_time()

@@ -17,7 +17,7 @@ from kpipe.engine.worker import Driver, Worker
 log = logging.getLogger("kpipe")
 
 
-_SATURATED_WAIT_SECONDS = 0.02
+_BUSY_WAIT_SECONDS = 0.02
 _QUICK_RECORDS_IN_A_SPRINT = 40
 
 
@@ -128,7 +128,9 @@ class ThreadDriver(Driver):
         while not self.desk.closed:
             self._bell.wait()
             while self._awake < self.limit and self.has_work() and not self.desk.closed:
-                if self._gauge.is_saturated():
-                    time.sleep(_SATURATED_WAIT_SECONDS)
-                elif self.has_work():
-                    self._wake(max(self._awake, 1))
+                load = "full" if self.contended else self._gauge.load()
+                self.contended = False
+                if load != "full" and self.has_work():
+                    self._wake(max(self._awake, 1) if load == "blocked" else 1)
+                if load != "blocked":
+                    time.sleep(_BUSY_WAIT_SECONDS)

@@ -23,7 +23,9 @@ log = logging.getLogger("kpipe")
 # How long a worker may run record after record, with no other getting a turn, before it rests.
 SPRINT_SECONDS = 0.002
 _STREAK_SECONDS = 0.001
-_LONGEST_STREAK = 500
+_LONGEST_STREAK = 256
+_FIRST_LOCK_PAUSE_SECONDS = 0.00002
+_LONGEST_LOCK_PAUSE_SECONDS = 0.002
 
 
 class Driver(ABC):
@@ -36,6 +38,7 @@ class Driver(ABC):
         self.answer = desk.answer
         self.last: Worker | None = None  # to finish a task
         self.crowded = False  # one worker is keeping up alone, so the others should rest
+        self.contended = False  # a worker has waited long for the lock, so more would not help
         self.over_limit = False  # it was lowered, and more workers than that are still awake
         instruments = desk.plan.settings.instruments
         self.timers = [timer for one in instruments if (timer := trait(one, "record_duration"))]
@@ -129,11 +132,8 @@ class Worker:
         started = now = clock()
         sprint_ends = now + SPRINT_SECONDS
         while True:
-            # A thread that blocks on a lock gets it before it has the GIL back. With two busy
-            # threads that becomes a context switch for every record. Standing back first ends it.
             if not acquire(False):
-                sleep(0)
-                acquire()
+                self._wait_for_lock()
             try:
                 if scheduler.streak is not None:
                     scheduler.end_streak()
@@ -173,14 +173,26 @@ class Worker:
             started, now = now, clock()
             if driver.last is self:
                 rests = now > sprint_ends
-                if type(task) is Job and now - started < _STREAK_SECONDS:
-                    self._reach = min(2 * self._reach + 1, _LONGEST_STREAK)
-                elif type(task) is not Batch:
-                    self._reach //= 2
+                if type(task) is not Batch:
+                    # What a streak does not get to, after a failure, was looked at for nothing.
+                    went_well = type(task) is Job and not (task.outputs and task.outputs.failures)
+                    if not went_well or now - started > _STREAK_SECONDS:
+                        self._reach //= 2
+                    elif self._reach < _LONGEST_STREAK:
+                        self._reach = 2 * self._reach + 1
             else:
                 driver.last, sprint_ends = self, now + SPRINT_SECONDS
                 self._reach //= 2
                 rests = driver.crowded or self.cancelled or driver.over_limit
+
+    def _wait_for_lock(self) -> None:
+        """A thread that blocks on a lock gets it before it has the GIL back. Among busy threads
+        that becomes a context switch for every record, and never ends. So this one only tries."""
+        pause = _FIRST_LOCK_PAUSE_SECONDS
+        while not self.driver.desk.lock.bare.acquire(False):
+            sleep(pause)
+            pause = min(2 * pause, _LONGEST_LOCK_PAUSE_SECONDS)
+            self.driver.contended |= pause == _LONGEST_LOCK_PAUSE_SECONDS
 
     def _failed(self, task: Task, error: BaseException) -> object:
         if type(task) is Job:
