@@ -87,16 +87,7 @@ class Run:
         self.desk.stop(0)
 
     def _notify(self, observers: Sequence[Callable[[Any], Any]], argument: Any) -> Future[None]:
-        def tell() -> None:
-            for observer in observers:
-                try:
-                    result = observer(list(argument) if isinstance(argument, list) else argument)
-                    while is_pending(result, "An observer", PEEK):
-                        result = block_on(result, self._loop)
-                except Exception:
-                    log.exception("%s raised, which changes nothing.", name_of(observer))
-
-        return self._observers.submit(tell)
+        return self._observers.submit(partial(tell, observers, argument, self._loop))
 
     def _supervise(self) -> None:
         graceful = False
@@ -208,6 +199,19 @@ class Run:
             else:
                 self.entered.set_exception(self.desk.error)
         self.finished.set_result(graceful)
+
+
+def tell(
+    observers: Sequence[Callable[[Any], Any]], argument: Any, loop: asyncio.AbstractEventLoop
+) -> None:
+    """Calls each observer on this thread, and waits for those that run on `loop`."""
+    for observer in observers:
+        try:
+            result = observer(list(argument) if isinstance(argument, list) else argument)
+            while is_pending(result, "An observer", PEEK):
+                result = block_on(result, loop)
+        except Exception:
+            log.exception("%s raised, which changes nothing.", name_of(observer))
 
 
 def _new_loop(owns_process: bool) -> asyncio.AbstractEventLoop:
