@@ -96,7 +96,7 @@ class _Msgspec:
         import msgspec
 
         msgspec.json.schema(cls)  # refuses a class that no data could ever match
-        self._cls, self._error = cls, msgspec.ValidationError
+        self._cls, self._error, self._bad_json = cls, msgspec.ValidationError, msgspec.DecodeError
         self._convert: Any = msgspec.convert
         self._decode: Any = msgspec.json.Decoder(cls).decode
         if _has_class_defaults(msgspec.inspect.type_info(cls), set()):
@@ -113,6 +113,8 @@ class _Msgspec:
             return self._decode(text)
         except self._error as error:
             raise _invalid(self._cls, error) from error
+        except self._bad_json as error:  # which not every release makes a ValueError
+            raise ValueError(str(error)) from error
 
 
 def _has_class_defaults(part: Any, seen: set[int]) -> bool:

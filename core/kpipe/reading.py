@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kpipe.errors import ConfigError, Reject, describe
+from kpipe.functions import trait
 from kpipe.layers import Layers
 from kpipe.message import Message, read_headers
 from kpipe.record import Record
@@ -84,6 +85,8 @@ class Reading:
 
 
 def _from_message(layers: Layers) -> Callable[..., Any]:
+    if not (layers.codecs or layers.model) and (quick := trait(layers.framed, "message_decoder")):
+        return quick()  # type: ignore[no-any-return]
     decode = layers.decode_record
 
     def decode_message(data: bytes, message: Message) -> Any:

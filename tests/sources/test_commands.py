@@ -60,7 +60,7 @@ def test_produce_names_a_bad_line_and_sends_nothing(kafka, cli, file_of):
         (b'{"id": "\xe9"}', (), "it is not UTF-8"),
         (b"2030-01-31", (), "'-01-31' follows the value"),
         (b"{}", ("--key", "id"), "it has no field 'id'"),
-        (b'"%b"' % (b"x" * 2_000_000), (), "it takes 2,000,038 bytes"),
+        (b'"%b"' % (b"x" * 2_000_000), (), "it takes 2,000,077 bytes"),
         (b'{"id": 1.5, "name": "x"}', as_avro, "Not writable as Avro: value.id"),
     ]:
         file = file_of(b"\n".join([good, b"", bad, good]))

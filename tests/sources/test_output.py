@@ -15,7 +15,7 @@ from kpipe_codecs import AesGcm
 from kpipe_confluent_sr import SchemaRegistry
 from tests.bed.registry import StandInRegistry
 from tests.formats.samples import prefix, record
-from tests.sources.runs import ORDER, avro, finish, outcome
+from tests.sources.runs import ORDER, avro, finish, noting_errors, outcome
 
 ADA = {"id": 1, "name": "ada"}
 REGISTRY = "http://127.0.0.1:1"  # building connects to nothing
@@ -155,6 +155,29 @@ class AsStruct(msgspec.Struct):
 class AsPydantic(pydantic.BaseModel):
     id: int
     token: str = pydantic.Field("secret", repr=False)
+
+
+def test_json_takes_models_inside_a_value_and_still_refuses_nan(kafka, topic_of, shop):
+    def wrap(n):
+        models = [AsStruct(float("nan") if n else 0), AsPydantic(id=1), shop.Money(cents=2)]
+        return {"items": models}
+
+    stream, errors = noting_errors(kpipe.json(topic_of([0, 1]), kafka.config()))
+    [message] = written(kafka, stream.pipe(wrap))
+    assert message.value() == b'{"items":[{"id":0},{"id":1,"token":"secret"},{"cents":"2"}]}'
+    assert ["nan is not a JSON number" in error for error in errors] == [True]
+
+
+def test_each_sink_gets_its_own_copy_of_a_message_from_the_registry(kafka, topic_of, stand_in):
+    text = 'syntax = "proto3"; message Ping { int32 n = 1; }'
+    topic, seen = topic_of([prefix(stand_in.add("v", text, "PROTOBUF")) + b"\0\x08\x01"]), []
+
+    def count(ping):
+        ping.n += 1
+        seen.append(ping.n)
+
+    finish(kpipe.protobuf(topic, kafka.config(), registry=stand_in.url).to_multi(count, count))
+    assert seen == [2, 2]
 
 
 def test_the_console_prints_every_format_as_json(kafka, topic_of, stand_in, shop, capsys):

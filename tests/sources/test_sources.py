@@ -121,6 +121,6 @@ def test_a_missing_plugin_names_the_extra_that_brings_it():
 def test_plain_json_loads_no_library_of_another_format():
     program = (
         "import sys, kpipe; kpipe.json('a').to_kafka('b');"
-        "print({'msgspec', 'pydantic', 'fastavro', 'google.protobuf', 'httpx'} & {*sys.modules})"
+        "print({'pydantic', 'fastavro', 'google.protobuf', 'httpx'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

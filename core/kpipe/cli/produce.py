@@ -1,18 +1,21 @@
 """`kpipe produce`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 from rich.progress import MofNCompleteColumn, Progress
 
 from kpipe.cli.connection import Connection
 from kpipe.cli.json_file import BadFile, values_in
 from kpipe.cli.root import Failure
 from kpipe.cli.terminal import console, counted, note
-from kpipe.config import producer_config
+from kpipe.config import connection_config, guarded, producer_config
 from kpipe.errors import ConfigError, NotReady, Reject, Unavailable, describe
 from kpipe.functions import trait
 from kpipe.layers import Layers
@@ -24,7 +27,7 @@ T = TypeVar("T")
 
 _PATIENCE_SECONDS = 30
 _MOST_FAULTS_SHOWN = 10
-_RECORD_OVERHEAD_BYTES = 36  # what the client adds to key and value when it checks the size
+_RECORD_OVERHEAD_BYTES = 75  # the framing of a batch that holds one record
 
 
 class Outgoing(NamedTuple):
@@ -53,7 +56,7 @@ def send_file(
         raise Failure(f"{file.name} has no records.")
     with Connection(config) as connection:
         connection.logs([Partition(topic, 0)])  # says so at once if there is no such topic
-    most_bytes = int(producer_config(config).get("message.max.bytes", 1_000_000))
+    most_bytes = _size_limit(producer_config(config), topic)
 
     def encode(line: int, value: Any) -> Outgoing:
         data, headers = value_layers.encode_record(value, topic, ())
@@ -63,12 +66,27 @@ def send_file(
         elif key is not None:
             key = _plain_key(key)
         if (size := len(data) + len(key or b"") + _RECORD_OVERHEAD_BYTES) > most_bytes:
-            raise Reject(f"it takes {size:,} bytes, and message.max.bytes is {most_bytes:,}")
+            raise Reject(
+                f"it takes {size:,} bytes, and the most that {topic} takes is {most_bytes:,}"
+            )
         return Outgoing(line, data, key, headers)
 
     records = _encode_all(file.name, values, encode)
     send(config, topic, records)
     note(f"Sent {counted(len(records), 'record')} to {topic}.")
+
+
+def _size_limit(config: Mapping[str, Any], topic: str) -> int:
+    """The producer's, or the topic's if the brokers tell it and it applies to the size as sent."""
+    limit = int(config.get("message.max.bytes", 1_000_000))
+    if config.get("compression.type", config.get("compression.codec", "none")) != "none":
+        return limit
+    admin: Any = AdminClient(guarded(connection_config(config), lambda error: None))
+    with admin, suppress(KafkaException, KeyError):
+        asked = ConfigResource("topic", topic)
+        settings = admin.describe_configs([asked], request_timeout=3)[asked].result()
+        limit = min(limit, int(settings["max.message.bytes"].value))
+    return limit
 
 
 def _field(value: Any, field: str) -> Any:

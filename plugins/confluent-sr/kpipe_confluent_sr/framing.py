@@ -1,11 +1,12 @@
 """Any format, in Confluent's framing."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 from uuid import UUID
 
 from kpipe import ConfigError, Format, NotReady, Reject, Unavailable
+from kpipe.message import Message, read_headers
 from kpipe.schemas import MessagePath, Reader, Schema, SchemaFormat, Writer
 from kpipe_confluent_sr.cache import Cache
 from kpipe_confluent_sr.wire import KEY_HEADER, VALUE_HEADER, read_mark, write_mark
@@ -54,11 +55,7 @@ class Framed(Generic[T]):
         self._readers_by_mark: dict[bytes, Reader[T]] = {}
 
     def decode_record(self, data: bytes, topic: str, headers: Headers, /) -> T:
-        # The usual record costs two slices and one look-up, with no parsing.
-        size = self._usual_mark_size
-        reader = self._readers_by_mark.get(data[:size])
-        if reader is None or (headers and self._mark_in(headers) is not None):
-            reader, size = self._find_reader(data, headers)
+        reader, size = self._find_reader(data, headers)
         self._counters.hits += 1
         try:
             return reader.decode(data[size:])
@@ -66,6 +63,26 @@ class Framed(Generic[T]):
             raise
         except Exception as error:
             raise self._undecodable(data, headers, error) from error
+
+    def message_decoder(self) -> Callable[[bytes, Message], T]:
+        """`decode_record` in one call: the usual record costs two slices and one look-up."""
+        size, counters, known = self._usual_mark_size, self._counters, self._readers_by_mark.get
+        mark, body = slice(size), slice(size, None)
+
+        def decode(data: bytes, message: Message) -> T:
+            headers = read_headers(message)
+            reader = known(data[mark])
+            if reader is None or (headers and self._mark_in(headers) is not None):
+                return self.decode_record(data, message.topic(), headers)
+            counters.hits += 1
+            try:
+                return reader.decode(data[body])
+            except _NOT_THE_RECORDS_FAULT:
+                raise
+            except Exception as error:
+                raise self._undecodable(data, headers, error) from error
+
+        return decode
 
     def type_name(self, data: bytes, topic: str, headers: Headers, /) -> str | None:
         reader, size = self._find_reader(data, headers)
@@ -106,8 +123,9 @@ class Framed(Generic[T]):
 
     def _find_reader(self, data: bytes, headers: Headers) -> tuple[Reader[T], int]:
         in_header = self._mark_in(headers)
-        if in_header is not None and (reader := self._readers_by_mark.get(in_header)):
-            return reader, 0
+        usual = data[: self._usual_mark_size] if in_header is None else in_header
+        if reader := self._readers_by_mark.get(usual):
+            return reader, len(usual) if in_header is None else 0
         schema_id, path, size = self._parse_mark(data, headers)
         reader = self._readers.values.get((schema_id, path)) or self._readers.get_nowait(
             (schema_id, path), lambda: self._load_reader(schema_id, path), self.resolver.background
