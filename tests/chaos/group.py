@@ -145,14 +145,20 @@ class Group:
         self.busy_member()
         self.fill()
 
+    def _positions(self):
+        if not self.exactly_once:
+            return self._kafka.committed(self.name, self._topic)
+        query = "SELECT partition, next_offset FROM kpipe_offsets WHERE group_id = %s"
+        return dict(self._database.run(query, [self.name]))
+
     def finish(self):
         """Waits until everything is committed, and stops each member gracefully."""
         for member in self._members:
             if member.thaw is not None:
                 member.thaw.join()
         ends = self._kafka.end_offsets(self._topic)
-        while (seen := self._kafka.committed(self.name, self._topic)) != ends:
-            self._await(lambda: self._kafka.committed(self.name, self._topic) != seen)
+        while (seen := self._positions()) != ends:
+            self._await(lambda: self._positions() != seen)
         for member in self._members.copy():
             self._dismiss(member)
         for member in self._leavers:
