@@ -27,6 +27,8 @@ _EXTRAS = {
     ("sinks", "postgres"): "postgres",
     ("offset_stores", "postgres"): "postgres",
     ("sinks", "http"): "http",
+    ("instruments", "otel"): "otel",
+    **{("instruments", name): "admin" for name in ("admin", "worker-balancer", "lag-throttle")},
 }
 
 

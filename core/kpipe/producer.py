@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
@@ -26,6 +27,8 @@ client_factory: ContextVar[Callable[[dict[str, Any]], Any] | None] = ContextVar(
     "kpipe.producer.client_factory", default=None
 )
 """Makes the client of each producer that is entered in this context."""
+
+_entered_at: "WeakKeyDictionary[Producer, float]" = WeakKeyDictionary()
 
 _BUSY_PAUSE_SECONDS = 0.002
 _IDLE_PAUSE_SECONDS = 0.1
@@ -48,15 +51,21 @@ class Producer:
 
     `config` comes from `kpipe.config.producer_config`. `name` starts each subject that is passed
     to `report`, while the brokers are down or a topic with waiting messages is missing.
+    `sent` and `failed` count the messages of its latest run, apart from those cut off by its end.
     """
 
     def __init__(self, config: Mapping[str, Any], report: Report, name: str) -> None:
         self._config, self._report, self._name = dict(config), report, name
+        self.sent = self.failed = 0
         self._expected: set[str] = set()
         self._client: Any = None
         self._refusal: str | None = f"{name} is not running: enter it first."
         self._room_lock = threading.Lock()
         self._room: Future[None] | None = None
+
+    @property
+    def name(self) -> str:
+        return self._name
 
     def __enter__(self) -> Self:
         if self._client is not None:
@@ -74,6 +83,8 @@ class Producer:
         except (KafkaException, TypeError, ValueError) as error:
             raise refused(error) from None
         self._client, self._refusal = client, None
+        self.sent = self.failed = 0
+        _entered_at[self] = time.monotonic()
         self._thread = threading.Thread(
             target=self._run, args=(client, self._closing), name="kpipe-producer", daemon=True
         )
@@ -113,7 +124,7 @@ class Producer:
         """
         client = self._client
         if self._refusal is not None:
-            raise self._refused()
+            raise self._counted(self._refused())
         try:
             if self._due:
                 self._due = False
@@ -133,16 +144,25 @@ class Producer:
         except BufferError:
             raise NotReady(self._room_future()) from None
         except KafkaException as error:
-            raise self._explain(error.args[0], topic) from None
+            raise self._counted(self._explain(error.args[0], topic)) from None
         except (TypeError, ValueError, OverflowError) as error:
+            self.failed += 1
             raise Reject(f"the record cannot be sent to {printable(topic)}: {error}") from None
 
     def _delivered(self, done: Done, error: KafkaError | None, message: Any) -> None:
         self._answered = True
         try:
-            done(None if error is None else self._explain(error, message.topic()))
+            if error is None:
+                self.sent += 1
+                done(None)
+            else:
+                done(self._counted(self._explain(error, message.topic())))
         except Exception:
             log.exception("A delivery callback of %s raised.", self._name)
+
+    def _counted(self, error: Exception) -> Exception:
+        self.failed += not isinstance(error, Unavailable)
+        return error
 
     def _explain(self, error: KafkaError, topic: str) -> Exception:
         code, cause = error.code(), printable(error.str()).rstrip(".")
@@ -214,6 +234,12 @@ class Producer:
             if not self._watch.has_connected:
                 self._cold.add(topic)
                 self._closing.wait(_IDLE_PAUSE_SECONDS)
+
+
+def producers_of(report: Report, since: float) -> list[Producer]:
+    """For instruments: a pipeline's producers that were entered since that `time.monotonic()`."""
+    entered = [reference() for reference in _entered_at.keyrefs()]
+    return [p for p in entered if p and p._report == report and _entered_at[p] >= since]
 
 
 def _sendable(headers: Iterable[Header]) -> list[Header]:
