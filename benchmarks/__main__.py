@@ -6,7 +6,7 @@ import shlex
 import sys
 from contextlib import contextmanager, nullcontext
 
-from benchmarks import report
+from benchmarks import framed, report
 from benchmarks.environments import REQUIREMENTS, python_for
 from benchmarks.process import ContenderFailed, command, running
 from benchmarks.scenarios import SCENARIOS
@@ -81,7 +81,8 @@ def measure(plan, rounds, topics):
             try:
                 with (
                     empty_table() if scenario.postgres else nullcontext() as database,
-                    running(scenario, contender, topics.servers, database) as process,
+                    framed.registry() if scenario.framed else nullcontext("") as registry,
+                    running(scenario, contender, topics.servers, database, registry) as process,
                 ):
                     measured = scenario.measure(process, topics)
             except ContenderFailed as error:
@@ -103,12 +104,14 @@ def main():
         python_for(program)
     with broker() as (servers, description):
         topics = Topics(servers)
-        for size in {scenario.backlog for scenario, _ in plan if scenario.backlog}:
-            topics.fill_backlog(size)
+        for backlog in {(each.backlog, each.framed) for each, _ in plan if each.backlog}:
+            topics.fill_backlog(*backlog)
         figures, failures = measure(plan, options.rounds, topics)
 
     print(f"\n{report.tables(figures)}\n")
-    if GIVEN_BROKER:
+    if plan[0][0].framed:
+        print("A registry scenario cannot be run by hand, as its registry ends with this program.")
+    elif GIVEN_BROKER:
         print("To run a contender by hand, as under a profiler, from the checkout:")
         print(shlex.join(command(*plan[0], servers)))
     else:

@@ -12,18 +12,19 @@ ROOT = Path(__file__).parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kpipe" / "benchmarks"
 PYTHON = "3.12"  # The oldest that pyrallel-consumer runs on.
 
+KPIPE_FOLDERS = ["", "offset_stores/postgres", "sinks/postgres"]
+KPIPE_FOLDERS += ["formats/avro", "formats/protobuf", "plugins/confluent-sr"]
 REQUIREMENTS = {
-    "kpipe": [
-        f"--editable={ROOT / folder}" for folder in ("", "offset_stores/postgres", "sinks/postgres")
-    ],
-    "bare": ["confluent-kafka", "orjson", "uvloop", "psycopg[binary]"],
-    "quix": ["quixstreams[postgresql]==3.28.1"],
+    "kpipe": [f"--editable={ROOT / folder}" for folder in KPIPE_FOLDERS],
+    "bare": ["confluent-kafka", "orjson", "uvloop", "psycopg[binary]", "fastavro", "protobuf"],
+    "quix": ["quixstreams[avro,postgresql,protobuf]==3.28.1"],
     "bytewax": ["bytewax[kafka]==0.21.1", "orjson"],
     "arroyo": ["sentry-arroyo==2.48.0", "orjson"],
     "faststream": ["faststream[confluent]==0.7.8", "orjson", "uvloop"],
     "pyrallel": ["pyrallel-consumer==1.0.0", "orjson", "uvloop"],
 }
 CLIENT_PACKAGES = ["confluent-kafka", "orjson", "uvloop", "psycopg", "psycopg2-binary"]
+CLIENT_PACKAGES += ["fastavro", "protobuf"]
 
 
 def uv(*arguments):

@@ -12,6 +12,7 @@ WINDOW_S = 3
 RATE = "records/s"
 P50, P99 = "p50 ms", "p99 ms"
 CPU = "% of a core"
+CPU_EACH = "CPU µs/record"
 PEAK, GROWTH = "peak MB", "peak / first half's peak"
 
 
@@ -36,7 +37,7 @@ def warm_up(process):
 
 
 def rates(process, topics):
-    """Records a second through the user's function, and into the output topic."""
+    """Records a second through the user's function and into the output topic, and CPU for each."""
     start = warm_up(process)
     written, since = topics.written(OUTPUT), time.monotonic()
     end = watch(process, start, WINDOW_S)[-1]
@@ -45,11 +46,17 @@ def rates(process, topics):
         raise ContenderFailed("it ran out of backlog in under a second")
     if end.count == start.count:
         raise ContenderFailed("it stalled after the warm-up")
-    return (end.count - start.count) / (end.time - start.time), arriving
+    done = end.count - start.count
+    return done / (end.time - start.time), arriving, (end.cpu - start.cpu) / done
 
 
 def sink_rate(process, topics):
     return {RATE: rates(process, topics)[0]}
+
+
+def sink_rate_and_cpu(process, topics):
+    rate, _, cpu_seconds = rates(process, topics)
+    return {RATE: rate, CPU_EACH: cpu_seconds * 1e6}
 
 
 def output_rate(process, topics):
@@ -57,7 +64,7 @@ def output_rate(process, topics):
 
 
 def sink_and_dead_letter_rate(process, topics):
-    done, dead = rates(process, topics)
+    done, dead, _ = rates(process, topics)
     return {RATE: done + dead, "dead letters/s": dead}
 
 

@@ -18,25 +18,27 @@ class ContenderFailed(Exception):
     pass
 
 
-def command(scenario, contender, servers, dsn=""):
+def command(scenario, contender, servers, dsn="", registry=""):
     job = {
         "program": contender.program,
         "work": contender.work or scenario.work,
         "options": contender.options,
         "servers": servers,
-        "topic": backlog_topic(scenario.backlog) if scenario.backlog else LIVE,
+        "topic": backlog_topic(scenario.backlog, scenario.framed) if scenario.backlog else LIVE,
         "start": "earliest" if scenario.backlog else "latest",
         "output": OUTPUT,
         "dsn": dsn,
+        "format": scenario.framed and scenario.framed.format,
+        "registry": registry,
     }
     return [str(python_for(contender.program)), "-m", "benchmarks.contenders", json.dumps(job)]
 
 
 @contextmanager
-def running(scenario, contender, servers, database=None):
+def running(scenario, contender, servers, database=None, registry=""):
     log = CACHE / f"{scenario.name}.{contender.name}.log"
     dsn = database.dsn if database else ""
-    arguments = [*command(scenario, contender, servers, dsn), "--samples"]
+    arguments = [*command(scenario, contender, servers, dsn, registry), "--samples"]
     with (
         log.open("w") as errors,
         # Unbuffered, so that select() sees every line that has not been read.

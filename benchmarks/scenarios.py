@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks import measures
+from benchmarks.framed import Framed
 from benchmarks.measures import CPU, GROWTH, P99, PEAK
 
 
@@ -36,6 +37,7 @@ class Scenario:
     measure: Callable = measures.sink_rate
     backlog: int | None = 5_000_000  # None reads the live topic.
     postgres: bool = False  # Each run gets an empty table, `orders`.
+    framed: Framed | None = None  # The backlog is in registry framing, not JSON.
 
 
 def versus(ours, *theirs, at_least, goal=None):
@@ -70,6 +72,19 @@ def memory(name, backlog):
         [limit(PEAK, 250), limit(GROWTH, 1.1)],
         measures.memory,
         backlog,
+    )
+
+
+def from_registry(name, title, framed, backlog):
+    return Scenario(
+        name,
+        title,
+        "nothing",
+        [KPIPE, Contender("bare"), Contender("quix")],
+        [versus("kpipe", "quix", at_least=2), versus("kpipe", "bare", at_least=0.8)],
+        measures.sink_rate_and_cpu,
+        backlog,
+        framed=framed,
     )
 
 
@@ -192,6 +207,12 @@ SCENARIOS = [
         [Contender(name, to_kafka=True) for name in ("kpipe", "bare", "quix")],
         [versus("kpipe", "quix", at_least=2)],
         measures.output_rate,
+    ),
+    from_registry("avro", "Registry Avro, 200 bytes", Framed("avro", 200), 1_000_000),
+    from_registry("avro-large", "Registry Avro, 100 kB", Framed("avro", 100_000), 2_000),
+    from_registry("protobuf", "Registry Protobuf, 200 bytes", Framed("protobuf", 200), 5_000_000),
+    from_registry(
+        "protobuf-large", "Registry Protobuf, 100 kB", Framed("protobuf", 100_000), 40_000
     ),
     Scenario(
         "postgres",

@@ -21,8 +21,8 @@ ORDER_COLUMNS = (
 )
 
 
-def backlog_topic(size):
-    return f"kpipe-bench-orders-{size}"
+def backlog_topic(size, framed=None):
+    return f"kpipe-bench-{framed or 'orders'}-{size}"
 
 
 def orders(start=0):
@@ -55,18 +55,22 @@ class Topics:
         ends = {TopicPartition(topic, each): OffsetSpec.latest() for each in range(PARTITIONS)}
         return sum(end.result().offset for end in self._admin.list_offsets(ends).values())
 
-    def fill_backlog(self, size):
+    def fill_backlog(self, size, framed=None):
         """Writes whatever an earlier run has not."""
-        topic = backlog_topic(size)
+        topic = backlog_topic(size, framed)
         self._create(topic, retention_ms=-1)
         present = self.written(topic)
         if present >= size:
             return
         print(f"Writing {size - present:,} records to {topic}", file=sys.stderr)
         producer = self._producer(linger_ms=100)
-        for key, value in itertools.islice(orders(present), size - present):
+        records = orders(present)
+        if framed:
+            keys = (f"customer-{number % KEYS:06}" for number in itertools.count(present))
+            records = zip(keys, framed.values(), strict=False)
+        for key, value in itertools.islice(records, size - present):
             producer.produce(topic, value, key)
-            if len(producer) > 90_000:
+            if len(producer) > min(90_000, 100_000_000 // len(value)):
                 producer.flush()
         producer.flush()
         if (present := self.written(topic)) != size:

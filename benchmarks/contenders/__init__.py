@@ -2,7 +2,8 @@
 
 `job` has `servers`, `topic`, `output`, `dsn`, `consumer` (librdkafka settings) and the `options` of
 the scenario's entry. `work` is a function from `work.py`, to be called with each decoded record, or
-under `to_postgres` with the number of rows that a transaction has committed.
+under `to_postgres` with the number of rows that a transaction has committed. If `job.format` is
+`avro` or `protobuf`, the records are in the framing of the registry at `job.registry`.
 """
 
 # librdkafka's default stops fetching for a second whenever its queue is full.

@@ -5,12 +5,13 @@ has handed over, done or not, and the asynchronous loop keeps no order.
 import asyncio
 import inspect
 import itertools
+from io import BytesIO
 
 import uvloop
 from confluent_kafka import Consumer, Producer
 from orjson import dumps, loads
 
-from benchmarks.contenders import FAST_FETCH
+from benchmarks.contenders import FAST_FETCH, schemas
 
 BATCH = 1000  # 500 and 2,000 are as fast; 100 and 10,000 are about 10% slower.
 COPY_BATCH = 10_000
@@ -25,6 +26,8 @@ def run(job, work):
         forward(consumer, work, job)
     elif job.options.get("to_postgres"):
         copy_to_postgres(consumer, work, job)
+    elif job.format:
+        {"avro": consume_avro, "protobuf": consume_protobuf}[job.format](consumer, work)
     elif job.options.get("poll"):
         poll(consumer, work)
     else:
@@ -35,6 +38,23 @@ def consume(consumer, work):
     while True:
         for message in consumer.consume(BATCH, 0.1):
             work(loads(message.value()))
+
+
+def consume_avro(consumer, work):
+    """This and the next know the schema, and step over its id unread."""
+    from fastavro import parse_schema, schemaless_reader
+
+    schema = parse_schema(schemas.avro_schema())
+    while True:
+        for message in consumer.consume(BATCH, 0.1):
+            work(schemaless_reader(BytesIO(message.value()[5:]), schema))
+
+
+def consume_protobuf(consumer, work):
+    parse = schemas.protobuf_class().FromString
+    while True:
+        for message in consumer.consume(BATCH, 0.1):
+            work(parse(message.value()[6:]))
 
 
 def poll(consumer, work):

@@ -2,11 +2,12 @@
 
 import kpipe
 import kpipe_postgres_sink
+from benchmarks.contenders import schemas
 
 
 def run(job, work):
     options = job.options
-    stream = kpipe.json(job.topic, job.consumer)
+    stream = source(job)
     if "concurrency" in options:
         stream = stream.with_concurrency(options["concurrency"])
     if "backpressure" in options:
@@ -29,6 +30,15 @@ def run(job, work):
     else:
         pipeline = stream.to_custom(work)
     pipeline.run()
+
+
+def source(job):
+    if job.format == "avro":
+        return kpipe.avro(job.topic, job.consumer, registry=job.registry)
+    if job.format == "protobuf":
+        message = schemas.protobuf_class()
+        return kpipe.protobuf(job.topic, job.consumer, schema=message, registry=job.registry)
+    return kpipe.json(job.topic, job.consumer)
 
 
 def postgres_sink(job, committed):

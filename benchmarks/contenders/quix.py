@@ -6,7 +6,7 @@ gains up to 10%.
 
 from quixstreams import Application
 
-from benchmarks.contenders import FAST_FETCH
+from benchmarks.contenders import FAST_FETCH, schemas
 
 
 def run(job, work):
@@ -20,7 +20,7 @@ def run(job, work):
         producer_extra_config={"linger.ms": 50},
         loglevel="WARNING",
     )
-    orders = app.dataframe(app.topic(job.topic, value_deserializer="json"))
+    orders = app.dataframe(app.topic(job.topic, value_deserializer=deserializer(job)))
     if job.options.get("to_kafka"):
         orders.apply(work).to_topic(app.topic(job.output, value_serializer="json"))
     elif job.options.get("to_postgres"):
@@ -28,6 +28,20 @@ def run(job, work):
     else:
         orders.update(work)
     app.run()
+
+
+def deserializer(job):
+    if not job.format:
+        return "json"
+    from quixstreams.models import SchemaRegistryClientConfig
+    from quixstreams.models.serializers.avro import AvroDeserializer
+    from quixstreams.models.serializers.protobuf import ProtobufDeserializer
+
+    registry = {"schema_registry_client_config": SchemaRegistryClientConfig(url=job.registry)}
+    if job.format == "avro":
+        return AvroDeserializer(**registry)
+    # Messages, as the others give. Its default of dicts costs several times the parsing.
+    return ProtobufDeserializer(schemas.protobuf_class(), to_dict=False, **registry)
 
 
 def postgres_sink(job, committed):
