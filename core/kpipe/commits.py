@@ -81,6 +81,7 @@ class MirroredStore:
     def __init__(self, store: OffsetStore, kafka: OffsetStore) -> None:
         self._store, self._kafka = store, kafka
         self._kafka_tokens: dict[Partition, int] = {}
+        self._uncopied: dict[Partition, Claim] = {}
 
     def load(self, group: str, partitions: Collection[Partition]) -> dict[Partition, Position]:
         stored = self._store.load(group, partitions)
@@ -101,10 +102,18 @@ class MirroredStore:
 
     def save(self, group: str, claims: Mapping[Partition, Claim]) -> None:
         self._store.save(group, claims)
-        tokens = self._kafka_tokens
+        self._uncopied |= {p: replace(c, token=self._kafka_tokens[p]) for p, c in claims.items()}
+        self.copy_to_kafka(group)
+
+    def copy_to_kafka(self, group: str) -> None:
+        """What fails is kept for the next call."""
         try:
-            self._kafka.save(group, {p: replace(c, token=tokens[p]) for p, c in claims.items()})
-        except (Unavailable, Fenced) as error:
+            if self._uncopied:
+                self._kafka.save(group, self._uncopied)
+            self._uncopied = {}
+        except Fenced as fenced:
+            self._uncopied = {p: c for p, c in self._uncopied.items() if p not in fenced.partitions}
+        except Unavailable as error:
             log.debug("The positions are saved, but not copied to Kafka. %s", describe(error))
 
 

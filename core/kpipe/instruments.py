@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 class Instrument(Protocol):
     """Reads a run's counters through its `Handle` when it wants them, so records pay nothing.
 
-    One that has a method `record_duration(seconds, records)` is also told how long attempts take,
-    on the workers. Quick records are timed together: `seconds` is their mean. It must not block.
+    If what `watch` returns has a method `record_duration(seconds, records)`, it is told how long
+    attempts take, on the workers. Quick records are timed together, and `seconds` is their mean.
     """
 
     def watch(

@@ -10,6 +10,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from kpipe.cluster import Cluster
+from kpipe.commits import MirroredStore
 from kpipe.config import reset_policy
 from kpipe.decisions.starting import Log, NoStart, Start, starting_point
 from kpipe.engine.assignment import Assignment
@@ -108,6 +109,8 @@ class Keeper:
     def _save_if_due(self) -> None:
         if monotonic() >= self._next_save_at:
             started = monotonic()
+            if isinstance(self._store, MirroredStore):
+                self._store.copy_to_kafka(self._plan.group)
             self._save(self._membership.current())
             self._next_save_at = started + self._plan.settings.commit_interval
             if self._membership.waits_for_others() and self._group_has_caught_up():

@@ -28,7 +28,7 @@ from kpipe.engine.reporter import Reporter
 from kpipe.engine.thread_driver import block_on
 from kpipe.engine.watcher import Watcher
 from kpipe.engine.workshop import Workshop
-from kpipe.functions import name_of
+from kpipe.functions import name_of, trait
 from kpipe.handle import Handle
 from kpipe.plan import Plan
 from kpipe.steps import PEEK
@@ -129,6 +129,8 @@ class Run:
     def _live(self) -> bool:
         desk, plan = self.desk, self.desk.plan
         watching = [instrument.watch(Handle(self)) for instrument in plan.settings.instruments]
+        timers = [trait(watch, "record_duration") for watch in watching]
+        self.workshop.driver.timers = [timer for timer in timers if timer is not None]
         resources = [*watching, plan.settings.tracer, plan.store, *self.workshop.resources]
         lifespans = Lifespans(desk, resources, self._loop)
         while desk.deadlines is None and not wait([lifespans.entered], _CHECK_SECONDS).done:

@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from time import sleep
 from typing import Any
@@ -14,7 +14,7 @@ from kpipe.engine.calls import CallPool
 from kpipe.engine.chain import is_pending, run_chain
 from kpipe.engine.desk import Desk
 from kpipe.engine.links import Call
-from kpipe.functions import is_async, name_of, trait
+from kpipe.functions import is_async, name_of
 from kpipe.record import DROP
 from kpipe.steps import PEEK
 
@@ -40,8 +40,7 @@ class Driver(ABC):
         self.crowded = False  # one worker is keeping up alone, so the others should rest
         self.contended = False  # a worker has waited long for the lock, so more would not help
         self.over_limit = False  # it was lowered, and more workers than that are still awake
-        instruments = desk.plan.settings.instruments
-        self.timers = [timer for one in instruments if (timer := trait(one, "record_duration"))]
+        self.timers: list[Callable[[float, int], object]] = []  # of instruments
         self._observers: dict[int, Call] = {}
 
     @abstractmethod
