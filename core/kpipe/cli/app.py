@@ -19,6 +19,13 @@ from kpipe.stream import Stream
 
 
 def load_pipeline(app: str, log_level: int = logging.WARNING) -> Pipeline:
+    return as_pipeline(app, find(app, log_level))
+
+
+def find(app: str, log_level: int) -> object:
+    """Whatever APP names. A TOML file stands for the pipeline that it describes."""
+    if app.endswith(".toml"):
+        return configured(app, log_level)
     source, colon, attribute = app.rpartition(":")
     if not colon or not source or not attribute:
         raise click.UsageError(
@@ -30,7 +37,18 @@ def load_pipeline(app: str, log_level: int = logging.WARNING) -> Pipeline:
         names = [name for name, value in vars(module).items() if isinstance(value, Pipeline)]
         known = f"Its pipelines: {', '.join(names)}." if names else "It defines no pipeline."
         raise click.UsageError(f"{source} has no attribute {attribute!r}. {known}")
-    found = getattr(module, attribute)
+    return getattr(module, attribute)
+
+
+def configured(path: str | None, log_level: int) -> Pipeline:
+    """From a TOML file or, without one, from the environment."""
+    from kpipe.applications.registry import Registry
+
+    log_to_stderr(log_level)
+    return Registry().from_environment() if path is None else Registry().from_file(path)
+
+
+def as_pipeline(app: str, found: object) -> Pipeline:
     if isinstance(found, Stream):
         raise click.UsageError(f"{app} has no sink. End it with a terminal, such as .to_console().")
     if not isinstance(found, Pipeline):

@@ -1,5 +1,6 @@
 """The built-in commands' arguments and help. Each imports its work only when it is called."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -25,16 +26,34 @@ def _letter_filters(command: Any) -> Any:
 
 
 @click.command()
-@_app
+@click.argument("app", required=False)
+@click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False),
+    help="Run what this TOML file describes, in place of APP.",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Run N members of the group, each in a process of its own.",
+)
 @click.option("--until-caught-up", is_flag=True, help="Stop once what is there now is settled.")
-def run(app: str, until_caught_up: bool) -> None:
-    """Run a pipeline.
+def run(app: str | None, config: str | None, workers: int | None, until_caught_up: bool) -> None:
+    """Run a pipeline, or a kpipe.App.
+
+    With neither APP nor --config, the environment describes it: KAFKA_BOOTSTRAP_SERVERS,
+    KAFKA_CONSUMER_GROUP, KAFKA_TOPIC, PROCESSOR_PIPELINE, KPIPE_FORMAT and KPIPE_SINK.
 
     SIGINT or SIGTERM stops it gracefully, and a second signal at once.
     """
+    if app is not None and config is not None:
+        raise click.UsageError("Give APP or --config, not both.")
+    if app is None and config is None and not os.environ.get("KAFKA_TOPIC"):
+        raise click.UsageError("Say what to run: give APP or --config FILE, or set KAFKA_TOPIC.")
     from kpipe.cli.running import run_app
 
-    run_app(app, until_caught_up)
+    run_app(app, config, workers, until_caught_up)
 
 
 @click.command()

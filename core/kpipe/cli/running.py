@@ -2,12 +2,16 @@
 
 import logging
 import sys
+from collections.abc import Collection
+from functools import partial
 from time import monotonic
 
+import click
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
-from kpipe.cli.app import load_pipeline
+from kpipe.applications.app import App
+from kpipe.cli.app import as_pipeline, configured, find, load_pipeline
 from kpipe.cli.root import Failure
 from kpipe.cli.terminal import console, counted, note, print_users_traceback
 from kpipe.errors import PipelineError
@@ -18,19 +22,46 @@ from kpipe.status import Metrics
 _REFRESH_SECONDS = 0.1
 
 
-def run_app(app: str, until_caught_up: bool) -> None:
-    pipeline = load_pipeline(app, logging.INFO)
+def run_app(
+    app: str | None, config: str | None, workers: int | None, until_caught_up: bool
+) -> None:
+    load, explain = partial(_load, app, config), partial(_explain, app or config)
+    if app is not None and isinstance(found := find(app, logging.INFO), App):
+        if workers is not None:
+            raise click.UsageError("An App has a process for each handler. Leave --workers out.")
+        _summarise(found.run(until_caught_up=until_caught_up).values())
+        return
+    pipeline = load() if app is None else as_pipeline(app, found)
+    if workers is not None:
+        from kpipe.applications.workers import run_workers
+
+        _summarise(run_workers(pipeline, load, workers, until_caught_up, explain))
+        return
     try:
         ends = until_caught_up or pipeline.plan.settings.range_end is not None
-        metrics = run_to_end(pipeline) if ends else pipeline.run()
+        _summarise([run_to_end(pipeline) if ends else pipeline.run()])
     except PipelineError as error:
-        print_users_traceback(error.__cause__)
-        raise Failure(error.explain(app)) from None
+        raise Failure(explain(error)) from None
+
+
+def _load(app: str | None, config: str | None) -> Pipeline:
+    return configured(config, logging.INFO) if app is None else load_pipeline(app, logging.INFO)
+
+
+def _explain(app: str | None, error: PipelineError) -> str:
+    print_users_traceback(error.__cause__)
+    return str(error.args[0]) if app is None else error.explain(app)
+
+
+def _summarise(runs: Collection[Metrics]) -> None:
+    def total(name: str) -> int:
+        return sum(metrics[name] for metrics in runs)
+
     note(
-        f"Stopped after {counted(metrics.messages_received, 'record')}: "
-        f"{metrics.messages_processed:,} processed, {metrics.messages_filtered:,} filtered, "
-        f"{metrics.dead_lettered:,} dead-lettered, {metrics.messages_skipped:,} skipped. "
-        f"Lag: {metrics.lag:,}."
+        f"Stopped after {counted(total('messages_received'), 'record')}: "
+        f"{total('messages_processed'):,} processed, {total('messages_filtered'):,} filtered, "
+        f"{total('dead_lettered'):,} dead-lettered, {total('messages_skipped'):,} skipped. "
+        f"Lag: {total('lag'):,}."
     )
 
 
