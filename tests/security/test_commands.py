@@ -67,6 +67,9 @@ def test_every_command_works_on_a_secured_cluster(secured, tmp_path):
     assert cluster.committed(kpipe.group, kpipe.source) == {0: 0}
     kpipe(f"skip app:pipeline {kpipe.source}[0]@0 --execute")
     assert cluster.committed(kpipe.group, kpipe.source) == {0: 1}
+    (tmp_path / "more.jsonl").write_text('{"note": "sent by hand"}\n')
+    kpipe(f"produce {kpipe.source} more.jsonl")
+    assert "sent by hand" in kpipe(f"tail {kpipe.source}")
 
 
 @pytest.mark.parametrize("way", ["PLAIN", "OAUTHBEARER", "mutual TLS"])
