@@ -23,8 +23,8 @@ DURATION = Metric(
 _COUNTERS = [
     ("consumer.messages.received", "{record}", "Records taken from Kafka"),
     ("consumer.messages.processed", "{record}", "Records that the sink has confirmed"),
-    ("consumer.messages.errors", "{error}", "Errors in processing"),
-    ("consumer.messages.retries", "{attempt}", "Attempts after a record's first"),
+    ("consumer.messages.errors", "{attempt}", "Attempts that failed, outages included"),
+    ("consumer.messages.retries", "{attempt}", "Retries used"),
     ("consumer.processing.attempts", "{attempt}", "Attempts that were timed"),
     ("consumer.processing.time", "s", "Time inside attempts, over all workers"),
     ("consumer.backpressure.pauses", "{pause}", "Times that backpressure stopped intake"),

@@ -1,0 +1,17 @@
+"""OpenTelemetry metrics and tracing."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import kpipe
+
+
+def _otel(meter_provider: Any = None, tracer_provider: Any = None) -> object:
+    from kpipe_otel.instrument import OpenTelemetry
+
+    return OpenTelemetry(meter_provider, tracer_provider)
+
+
+@kpipe.hookimpl
+def kpipe_instruments() -> Mapping[str, Callable[..., Any]]:
+    return {"otel": _otel}
