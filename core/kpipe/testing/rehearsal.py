@@ -1,9 +1,7 @@
 """Runs a pipeline on the real engine, with a list in place of the consumer."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Iterable, Sequence
-from inspect import isawaitable
 from time import monotonic
 from typing import Any, NoReturn
 
@@ -11,9 +9,9 @@ from kpipe.arguments import Duration, seconds
 from kpipe.decisions.ledger import Ledger
 from kpipe.decisions.partition import PartitionState
 from kpipe.engine.lifespans import Lifespans
+from kpipe.engine.run import tell
 from kpipe.engine.workshop import Workshop
 from kpipe.errors import ConfigError, Reject, describe
-from kpipe.functions import name_of
 from kpipe.layers import Layers
 from kpipe.message import Message
 from kpipe.offsets import Partition, Position
@@ -24,8 +22,6 @@ from kpipe.testing.fast_clock import FastClock
 from kpipe.testing.inputs import as_message, as_records
 from kpipe.testing.outcome import Outcome
 from kpipe.testing.recorder import Recorder
-
-log = logging.getLogger("kpipe")
 
 _CHECK_SECONDS = 0.0005
 
@@ -194,9 +190,5 @@ class _Rehearsal:
             await asyncio.sleep(_CHECK_SECONDS)
 
     async def _tell(self, observers: Sequence[Callable[[Any], Any]], argument: object) -> None:
-        for observer in observers:
-            try:
-                if isawaitable(result := await asyncio.to_thread(observer, argument)):
-                    await result
-            except Exception:
-                log.exception("%s raised, which changes nothing.", name_of(observer))
+        if observers:
+            await asyncio.to_thread(tell, observers, argument, self._loop)
