@@ -43,7 +43,7 @@ class _Entry(NamedTuple):
     replayed: bool
 
 
-def _entries(replay: Replay, connection: Connection, with_replayed: bool) -> Iterator[_Entry]:
+def read_letters(replay: Replay, connection: Connection, with_replayed: bool) -> Iterator[_Entry]:
     logs = connection.logs(connection.partitions(Topics((replay.topic,))))
     if not logs:
         raise Failure(f"There is no dead-letter topic {replay.topic} at {connection.servers}.")
@@ -113,7 +113,7 @@ def show_letters(app: str, selection: Selection, as_json: bool) -> None:
             shown |= {Verdict.UNLABELLED, Verdict.NO_ROUTE}
         seen.add(replay.inbox)
         with Connection(replay.config) as connection:
-            for entry in _entries(replay, connection, with_replayed=True):
+            for entry in read_letters(replay, connection, with_replayed=True):
                 if entry.verdict in shown:
                     summary.add(entry)
                     if as_json:
@@ -146,7 +146,7 @@ def replay_letters(app: str, selection: Selection, to_source: bool, execute: boo
         plan, ends = replay.plan(to_source), {}
         verdicts: Counter[Verdict] = Counter()
         with Connection(replay.config) as connection:
-            for entry in _entries(replay, connection, with_replayed=False):
+            for entry in read_letters(replay, connection, with_replayed=False):
                 verdicts[entry.verdict] += 1
                 if entry.verdict is Verdict.REPLAY:
                     summary.add(entry)
