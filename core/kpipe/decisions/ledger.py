@@ -58,6 +58,8 @@ class Ledger:
             self.skip_to(offset)
             return False
         self.next_offset, self.leader_epoch = offset + 1, message.leader_epoch()
+        if not self._restored:
+            return True
         index = bisect_right(self._restored, offset, key=lambda span: span[0])
         return index == 0 or offset >= self._restored[index - 1][1]
 

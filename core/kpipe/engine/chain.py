@@ -40,6 +40,7 @@ Envelope = Record[Any] | None
 # Types that are known to be mere values, so that most results need one look-up and no other check.
 _PLAIN: set[type] = {dict, list, tuple, str, bytes, int, float, bool}
 _MOST_PLAIN_TYPES = 1000
+_SINGLE = str, bytes, Mapping  # they can be iterated, but are one value
 
 
 async def run_chain(
@@ -215,18 +216,19 @@ def _keep_for_observers(job: Job, value: Any, envelope: Envelope, passed: bool) 
 async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: Host) -> bool:
     if given is DROP:
         return False
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable | AsyncIterable):
+    # Testing against an abstract class takes as long as a whole step, so a list is spared it.
+    lazy = type(given) not in (list, tuple)
+    if lazy and (isinstance(given, _SINGLE) or not isinstance(given, Iterable | AsyncIterable)):
         raise Reject(
             f"{link.name} gave flat_map a {type(given).__name__}. Return a list of outputs, which "
             "may be empty, or yield them."
         )
     outputs, passed = job.open_outputs(), False
-    lazy = not isinstance(given, list | tuple)
-    iterator = aiter(given) if isinstance(given, AsyncIterable) else iter(given)
+    awaits = lazy and isinstance(given, AsyncIterable)
+    iterator: Any = aiter(given) if awaits else iter(given)
     while job.stage == RUNNING:
         job.step = link.name
-        output: Any
-        if isinstance(iterator, AsyncIterable):
+        if awaits:
             output = anext(iterator, END)
         else:
             output = link.next_output(iterator) if lazy else next(iterator, END)

@@ -28,6 +28,11 @@ _MOST_DEBT_SECONDS = 0.02
 _FIRST_PROBATION_CALLS = 200
 
 
+class _ThreadCall:
+    outcome: tuple[BaseException | None, Any] | None = None
+    waiter: asyncio.Future[None]
+
+
 class LoopDriver(Driver):
     """One worker runs until it awaits. More are woken while work waits and the loop has time."""
 
@@ -43,7 +48,7 @@ class LoopDriver(Driver):
         self._finished_before = 0
         self._pools: list[CallPool] = []
         self._threads = self.threads_beside_loop()
-        self._returned: deque[tuple[asyncio.Future[Any], Any]] = deque()
+        self._returned: deque[tuple[_ThreadCall, Any]] = deque()
         self._collecting = False
 
     @property
@@ -164,25 +169,30 @@ class LoopDriver(Driver):
         return _InlineWhileCheap(fn, self).call
 
     async def on_thread(self, fn: Call, item: Any) -> Any:
-        future = self._loop.create_future()
-        self._threads.put(partial(contextvars.copy_context().run, self._call, fn, item, future))
-        while True:
+        call = _ThreadCall()
+        self._threads.put(partial(contextvars.copy_context().run, self._call, fn, item, call))
+        while call.outcome is None:  # asyncio.shield would do, at twice the cost
+            call.waiter = self._loop.create_future()
             try:
-                error, result = await asyncio.shield(future)
-                break
+                await call.waiter
             except asyncio.CancelledError:
                 # The thread runs on, and its lane must wait for it.
                 if self.desk.closed:
                     raise
+        error, result = call.outcome
         if error is not None:
-            raise error
+            call.outcome = None  # the traceback is about to hold this frame
+            try:
+                raise error
+            finally:
+                del error
         return result
 
-    def _call(self, fn: Call, item: Any, future: asyncio.Future[Any]) -> None:
+    def _call(self, fn: Call, item: Any, call: _ThreadCall) -> None:
         try:
-            self._returned.append((future, (None, fn(item))))
+            self._returned.append((call, (None, fn(item))))
         except BaseException as error:
-            self._returned.append((future, (error, None)))
+            self._returned.append((call, (error, None)))
         if not self._collecting:  # waking the loop costs far more than a cheap call
             self._collecting = True
             self._soon(self._collect)
@@ -190,8 +200,9 @@ class LoopDriver(Driver):
     def _collect(self) -> None:
         self._collecting = False
         while self._returned:
-            future, outcome = self._returned.popleft()
-            future.set_result(outcome)
+            call, call.outcome = self._returned.popleft()
+            if not call.waiter.done():
+                call.waiter.set_result(None)
 
 
 class _InlineWhileCheap:
