@@ -22,6 +22,7 @@ from kpipe.cli.root import Failure
 from kpipe.cli.running import run_to_end
 from kpipe.cli.terminal import counted, log_to_stderr, note
 from kpipe.config import connection_config, guarded, producer_config, with_environment
+from kpipe.plugins import installed
 from kpipe.topics import Topics
 
 Order = dict[str, Any]
@@ -78,6 +79,12 @@ def run_demo(servers: str | None, count: int, mode: Any) -> None:
         click.echo(f"{mark} {finding}")
     if not all(passed for passed, _ in verdicts):
         raise Failure("Not every check passed.")
+
+
+def run_dashboard_demo() -> None:
+    if "admin" not in installed().names("commands"):
+        raise Failure('The admin extra brings it: run pip install ".[admin]" in kpipe\'s folder.')
+    click.get_current_context().invoke(installed().build("commands", "admin").commands["demo"])
 
 
 def judge(sent: Sequence[Order], got: Sequence[Order], uncommitted: int) -> list[tuple[bool, str]]:
