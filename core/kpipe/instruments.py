@@ -15,6 +15,9 @@ class Instrument(Protocol):
 
     If what `watch` returns has a method `record_duration(seconds, records)`, it is told how long
     attempts take, on the workers. Quick records are timed together, and `seconds` is their mean.
+
+    If it has a method `supervise(child_name)`, a supervisor enters what that returns before it
+    forks the child that will run the pipeline, and leaves it when all children have ended.
     """
 
     def watch(

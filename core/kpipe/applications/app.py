@@ -4,11 +4,12 @@ import inspect
 import logging
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any, Literal, overload
 
-from kpipe.applications.handlers import Handler, parsed, send_logs_to
+from kpipe.applications.handlers import Handler, parsed, send_logs_to, watched_by
 from kpipe.applications.setting_keys import with_tombstones
 from kpipe.arguments import Duration
 from kpipe.config import with_environment
@@ -16,6 +17,7 @@ from kpipe.errors import ConfigError, PipelineError
 from kpipe.functions import check_function
 from kpipe.handle import Handle
 from kpipe.pipeline import Pipeline
+from kpipe.plugins import resolve
 from kpipe.record import Record
 from kpipe.status import Metrics
 from kpipe.topics import TopicsLike
@@ -141,6 +143,12 @@ class App:
         pipeline: Pipeline = stream.to_custom(handler, record=record)
         return pipeline
 
+    def serve_health(self, port: int = 8080, *, host: str = "127.0.0.1") -> None:
+        """Has `run` serve one health server for all the handlers that are registered by now."""
+        server = resolve("instruments", "health", port=port, host=host)
+        for id, handler in self._handlers.items():
+            self._handlers[id] = replace(handler, pipeline=watched_by(server, handler.pipeline))
+
     def run(self, *, until_caught_up: bool = False) -> dict[str, Metrics]:
         """Blocks until every handler has stopped, and returns their last metrics by id.
 
@@ -158,6 +166,7 @@ class App:
         with Supervisor() as supervisor:
             for id, handler in self._handlers.items():
                 job = partial(self._run_handler, id, until_caught_up)
+                supervisor.announce(id, handler.pipeline.plan)
                 supervisor.add(id, job, handler.pipeline.plan.settings.shutdown_timeout)
             for ending in supervisor.endings():
                 if ending.metrics is not None:

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kpipe import sources
+from kpipe.instruments import Instrument
 from kpipe.pipeline import Pipeline
 from kpipe.plugins import installed, resolve
 from kpipe.stream import Stream
@@ -23,6 +24,14 @@ class Handler:
     @property
     def topic(self) -> str:
         return str(self.pipeline.plan.topics)
+
+
+def watched_by(instrument: Instrument, pipeline: Pipeline) -> Pipeline:
+    """A copy in which `instrument` takes the place of any of its class."""
+    settings = pipeline.plan.settings
+    others = [one for one in settings.instruments if type(one) is not type(instrument)]
+    settings = replace(settings, instruments=(*others, instrument))
+    return Pipeline(replace(pipeline.plan, settings=settings))
 
 
 def parsed(topic: TopicsLike, config: Mapping[str, Any], parser: object) -> Stream[Any]:

@@ -5,6 +5,9 @@ from os import PathLike
 from typing import Any, TypeVar
 
 from kpipe.applications.entries import Entries, Outlets, SinkEntries, SinkLike, join
+from kpipe.applications.entry_log import EntryLog
+from kpipe.arguments import Duration, seconds
+from kpipe.instruments import Instrument
 from kpipe.options import ClientFactory, ConsumerOptions
 from kpipe.pipeline import Pipeline
 from kpipe.stream import Stream
@@ -48,6 +51,11 @@ class Registry:
             stream = stream.pipe(self.operators.get(step) if isinstance(step, str) else step)
         sinks = sink if isinstance(sink, list) else [sink]
         return end(stream, join([self.sinks.outlets(each) for each in sinks], False))
+
+    def reporter(self, interval: Duration = 30) -> Instrument:
+        """For `with_metrics`: logs each used entry's `stats` every `interval`, and at the end."""
+        kinds = {"operator": self.operators, "sink": self.sinks}
+        return EntryLog(kinds, seconds("The reporter's interval", interval))
 
     def from_file(self, path: str | PathLike[str]) -> Pipeline:
         """Builds what a TOML file describes, with this registry's names."""

@@ -20,7 +20,9 @@ from setproctitle import getproctitle, setproctitle
 from kpipe import process
 from kpipe.applications import children
 from kpipe.errors import ConfigError, PipelineError
+from kpipe.functions import trait
 from kpipe.handle import Handle
+from kpipe.plan import Plan
 from kpipe.status import Metrics
 
 log = logging.getLogger("kpipe")
@@ -91,6 +93,12 @@ class Supervisor:
 
     def __exit__(self, *_: object) -> None:
         self._undo.close()
+
+    def announce(self, name: str, plan: Plan) -> None:
+        """Lets the plan's instruments that serve from the master know of a child to come."""
+        for instrument in plan.settings.instruments:
+            if supervise := trait(instrument, "supervise"):
+                self._undo.enter_context(supervise(name))
 
     def add(self, name: str, job: Job, shutdown_timeout: float, after: float = 0) -> None:
         self._children.append(_Child(name, job, shutdown_timeout, monotonic() + after))

@@ -45,6 +45,7 @@ def run_workers(
     failures: list[str] = []
     with Supervisor() as supervisor:
         for name, job in jobs.items():
+            supervisor.announce(name, plan)
             supervisor.add(name, job, plan.settings.shutdown_timeout)
         for ending in supervisor.endings():
             name = ending.name

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -39,7 +40,25 @@ def _letter_filters(command: Any) -> Any:
     help="Run N members of the group, each in a process of its own.",
 )
 @click.option("--until-caught-up", is_flag=True, help="Stop once what is there now is settled.")
-def run(app: str | None, config: str | None, workers: int | None, until_caught_up: bool) -> None:
+@click.option(
+    "--health-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="Serve /health, /ready, /status and /metrics, for all processes.",
+)
+@click.option(
+    "--health-host", metavar="ADDRESS", help="In place of 127.0.0.1. In a container, 0.0.0.0."
+)
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
+def run(
+    app: str | None,
+    config: str | None,
+    workers: int | None,
+    until_caught_up: bool,
+    health_port: int | None,
+    health_host: str | None,
+    log_format: str,
+) -> None:
     """Run a pipeline, or a kpipe.App.
 
     With neither APP nor --config, the environment describes it: KAFKA_BOOTSTRAP_SERVERS,
@@ -51,9 +70,14 @@ def run(app: str | None, config: str | None, workers: int | None, until_caught_u
         raise click.UsageError("Give APP or --config, not both.")
     if app is None and config is None and not os.environ.get("KAFKA_TOPIC"):
         raise click.UsageError("Say what to run: give APP or --config FILE, or set KAFKA_TOPIC.")
+    if health_host is not None and health_port is None:
+        raise click.UsageError("--health-host goes with --health-port.")
+    from kpipe.cli.json_logs import json_logs
     from kpipe.cli.running import run_app
 
-    run_app(app, config, workers, until_caught_up)
+    health = health_port is not None and {"port": health_port, "host": health_host or "127.0.0.1"}
+    with json_logs() if log_format == "json" else nullcontext():
+        run_app(app, config, workers, until_caught_up, health or None)
 
 
 @click.command()
@@ -66,14 +90,21 @@ def run(app: str | None, config: str | None, workers: int | None, until_caught_u
     help="With parallel, the check of each key's order fails.",
 )
 @click.option("--formats", is_flag=True, help="Run JSON, Avro and Protobuf side by side instead.")
-def demo(bootstrap_servers: str | None, orders: int, mode: str, formats: bool) -> None:
+@click.option("--dashboard", is_flag=True, help="Serve the dashboard for two instances instead.")
+def demo(
+    bootstrap_servers: str | None, orders: int, mode: str, formats: bool, dashboard: bool
+) -> None:
     """Run a pipeline on an embedded broker, and check its output."""
     if formats and (bootstrap_servers or mode != "key_ordered"):
         raise click.UsageError("--formats goes without --bootstrap-servers and --mode.")
-    from kpipe.cli.demo import run_demo
+    if dashboard and (formats or bootstrap_servers or mode != "key_ordered"):
+        raise click.UsageError("--dashboard goes without other options.")
+    from kpipe.cli.demo import run_dashboard_demo, run_demo
     from kpipe.cli.formats_demo import run_formats_demo
 
-    if formats:
+    if dashboard:
+        run_dashboard_demo()
+    elif formats:
         run_formats_demo(orders)
     else:
         run_demo(bootstrap_servers, orders, mode)

@@ -2,36 +2,47 @@
 
 import logging
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 from time import monotonic
+from typing import Any
 
 import click
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from kpipe.applications.app import App
+from kpipe.applications.handlers import watched_by
 from kpipe.cli.app import as_pipeline, configured, find, load_pipeline
 from kpipe.cli.root import Failure
 from kpipe.cli.terminal import console, counted, note, print_users_traceback
 from kpipe.errors import PipelineError
 from kpipe.handle import Handle
 from kpipe.pipeline import Pipeline
+from kpipe.plugins import resolve
 from kpipe.status import Metrics
 
 _REFRESH_SECONDS = 0.1
 
 
 def run_app(
-    app: str | None, config: str | None, workers: int | None, until_caught_up: bool
+    app: str | None,
+    config: str | None,
+    workers: int | None,
+    until_caught_up: bool,
+    health: Mapping[str, Any] | None = None,
 ) -> None:
     load, explain = partial(_load, app, config), partial(_explain, app or config)
     if app is not None and isinstance(found := find(app, logging.INFO), App):
         if workers is not None:
             raise click.UsageError("An App has a process for each handler. Leave --workers out.")
+        if health is not None:
+            found.serve_health(**health)
         _summarise(found.run(until_caught_up=until_caught_up).values())
         return
     pipeline = load() if app is None else as_pipeline(app, found)
+    if health is not None:
+        pipeline = watched_by(resolve("instruments", "health", **health), pipeline)
     if workers is not None:
         from kpipe.applications.workers import run_workers
 

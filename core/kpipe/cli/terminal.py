@@ -10,6 +10,7 @@ import click
 from rich.console import Console
 from rich.table import Table
 
+from kpipe.cli.json_logs import apply_log_format, logs_are_json
 from kpipe.cli.root import printable_lines
 from kpipe.errors import ConfigError, Reject, printable
 
@@ -22,9 +23,12 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
-def note(text: str) -> None:
+def note(text: str, level: int = logging.INFO) -> None:
     """A line for the person, on stderr."""
-    click.echo(printable_lines(text), err=True)
+    if logs_are_json():
+        logging.getLogger("kpipe").log(level, "%s", text)
+    else:
+        click.echo(printable_lines(text), err=True)
 
 
 def counted(count: int, noun: str) -> str:
@@ -55,11 +59,12 @@ class _LogLines(logging.Handler):
 
 
 def log_to_stderr(level: int) -> None:
-    """Does nothing if the user's module has set logging up."""
+    """If the user's module has set logging up, only `--log-format json` changes it."""
     if not logging.getLogger().handlers:
         form = "%(asctime)s %(levelname)s %(message)s"
         logging.basicConfig(format=form, datefmt="%Y-%m-%d %H:%M:%S", handlers=[_LogLines()])
         logging.getLogger("kpipe").setLevel(level)
+    apply_log_format()
 
 
 def print_users_traceback(error: BaseException | None) -> None:
@@ -73,7 +78,7 @@ def print_users_traceback(error: BaseException | None) -> None:
         return
     whole = TracebackException.from_exception(error)
     _trim(whole, error)
-    note("".join(whole.format()))
+    note("".join(whole.format()), logging.ERROR)
 
 
 def _trim(shown: TracebackException | None, error: BaseException | None) -> None:

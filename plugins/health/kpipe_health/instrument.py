@@ -37,6 +37,8 @@ class HealthServer:
 
     @contextmanager
     def supervise(self, child: str) -> Iterator[None]:
+        if not hasattr(os, "fork"):
+            raise ConfigError("One health server for several processes needs fork. Run just one.")
         mailbox = Mailbox(child)
         self._join(mailbox, mailbox.read).mailboxes[child] = mailbox
         try:

@@ -3,6 +3,7 @@
 import copy
 import random
 import re
+from ast import literal_eval
 from typing import NamedTuple
 
 from opentelemetry import trace
@@ -24,8 +25,8 @@ def foresee(tracer: trace.Tracer) -> Foresight:
         return Foresight(tracer, 0.0 if isinstance(tracer, trace.NoOpTracer) else 1.0)
     # A parent-based sampler shows its parts only in its description.
     description = tracer.sampler.get_description()
-    found = re.search(r"TraceIdRatioBased\{([0-9.e-]+)\}", description)
-    rate = float(found[1]) if found else 0.0
+    found = re.search(r"TraceIdRatioBased\{(\d+(?:\.\d+)?(?:e-\d+)?)\}", description)
+    rate: float = literal_eval(found[1]) if found else 0.0  # an int must stay one, to match below
     for root in ALWAYS_OFF, TraceIdRatioBased(rate):
         obeying: Sampler = ParentBased(root)
         if description in (root.get_description(), obeying.get_description()):
