@@ -41,18 +41,18 @@ def check(entries, dead_letters, total):
     """`entries` are a journal's, and `total` is how many records were produced."""
     found, writes = Findings(), Counter()
     tenures, latest_writer, thawed, highest = {}, {}, {}, {}
-    for place, (kind, process, number) in enumerate(entries):
+    for place, (kind, process, assignment, number) in enumerate(entries):
         if kind == THAWED:
             thawed[process] = place
             continue
         if kind == ASSIGNED:
-            tenures[process, number] = Tenure(process, place)
+            tenures[process, assignment, number] = Tenure(process, place)
             continue
         if number >= total or not is_good(number):
             found.misplaced.append(number)
             continue
         key, partition, before = number % KEYS, number % PARTITIONS, _previous_of_key(number)
-        tenure = tenures[process, partition]
+        tenure = tenures[process, assignment, partition]
         latest = latest_writer.setdefault(partition, tenure)
         if (before is not None and not writes[before]) or (
             tenure.last_of_key.get(key, before) != before

@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from pathlib import Path
 from random import Random
 from types import SimpleNamespace
@@ -19,12 +20,18 @@ from tests.chaos import journal, numbers
 
 given = SimpleNamespace(**json.loads(sys.argv[1]))
 random = Random(f"{given.seed} {given.process}")
+assignments = Counter()  # how often this process has been given each partition
 
 
 def validate(row):
     if row["number"] % numbers.REJECTED_BY_STEP_EVERY == 0:
         raise kpipe.Reject("a bad record")
     return row
+
+
+def mark_assignment(row):
+    """A call can outlast its partition's loss and return, so the sink is too late to tell."""
+    return row | {"assignment": assignments[row["number"] % numbers.PARTITIONS]}
 
 
 def flake(failing_share):
@@ -36,10 +43,10 @@ def flake(failing_share):
 
 
 def write(rows):
-    written = [row["number"] for row in rows]
-    if any(number % numbers.REJECTED_BY_SINK_EVERY == 0 for number in written):
+    if any(row["number"] % numbers.REJECTED_BY_SINK_EVERY == 0 for row in rows):
         raise kpipe.Reject("a bad row")
-    journal.append(given.journal, journal.WROTE, given.process, written)
+    entries = [(journal.WROTE, given.process, row["assignment"], row["number"]) for row in rows]
+    journal.append(given.journal, entries)
 
 
 def flaky_step(_):
@@ -77,14 +84,16 @@ def build():
 
         sink = PostgresSink(given.dsn, given.table, exactly_once=True)
         return stream.peek(flaky_step).to_batch(sink, size=100, max_age=0.1)
-    stream = stream.on_assigned(note_assigned)
+    stream = stream.on_assigned(note_assigned).pipe(mark_assignment)
     if given.process % 3 == 2:
         return stream.to_batch(batch_sink, size=100, max_age=0.1)
     return stream.to_custom(async_sink if given.process % 3 else plain_sink)
 
 
 def note_assigned(partitions):
-    journal.append(given.journal, journal.ASSIGNED, given.process, [p for _, p in partitions])
+    assignments.update(number for _, number in partitions)
+    entries = [(journal.ASSIGNED, given.process, assignments[n], n) for _, n in partitions]
+    journal.append(given.journal, entries)
 
 
 def show_when_busy(handle):

@@ -130,7 +130,7 @@ class Group:
         victim.thaw.start()
 
     def _thaw(self, member):
-        journal.append(self._journal, journal.THAWED, member.number, [0])
+        journal.append(self._journal, [(journal.THAWED, member.number, 0, 0)])
         member.process.send_signal(signal.SIGCONT)
 
     def leave(self):
@@ -173,5 +173,5 @@ class Group:
             return check(journal.read(self._journal), dead, total)
         # No key may ever go back, so the table is judged as the work of one unbroken owner.
         rows = self._database.column(f"SELECT number FROM {self._table} ORDER BY place")
-        entries = [(journal.ASSIGNED, 0, partition) for partition in range(numbers.PARTITIONS)]
-        return check(entries + [(journal.WROTE, 0, number) for number in rows], dead, total)
+        entries = [(journal.ASSIGNED, 0, 0, partition) for partition in range(numbers.PARTITIONS)]
+        return check(entries + [(journal.WROTE, 0, 0, number) for number in rows], dead, total)

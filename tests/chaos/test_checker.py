@@ -13,12 +13,12 @@ BAD = [number for number in range(TOTAL) if numbers.is_bad(number)]
 OTHERS = [number for number in range(TOTAL) if numbers.is_good(number) and number not in ONE_KEY]
 
 
-def wrote(process, *written):
-    return [(WROTE, process, number) for number in written]
+def wrote(process, *written, assignment=0):
+    return [(WROTE, process, assignment, number) for number in written]
 
 
-def takes_over(process):
-    return [(ASSIGNED, process, partition) for partition in range(numbers.PARTITIONS)]
+def takes_over(process, assignment=0):
+    return [(ASSIGNED, process, assignment, partition) for partition in range(numbers.PARTITIONS)]
 
 
 def judge(entries, dead_letters=BAD):
@@ -47,8 +47,12 @@ CASES = {
         Findings(duplicated=[B], out_of_order=[B]),
     ),
     "an old owner that wakes": (
-        wrote(0, A) + takes_over(1) + wrote(1, B, C) + [(THAWED, 0, 0)] + wrote(0, B),
+        wrote(0, A) + takes_over(1) + wrote(1, B, C) + [(THAWED, 0, 0, 0)] + wrote(0, B),
         Findings(duplicated=[B], stale=[B]),
+    ),
+    "a call that ends after its partition has come back": (
+        wrote(0, A) + takes_over(0, assignment=1) + wrote(0, B) + wrote(0, A, B, C, assignment=1),
+        Findings(duplicated=[A, B]),
     ),
     "a filtered, a bad and an unknown record": (
         wrote(0, A, B, C, 0, BAD[0], TOTAL),
