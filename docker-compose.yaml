@@ -5,6 +5,7 @@ services:
     ports:
       - "127.0.0.1:9092:9092"
       - "127.0.0.1:8081:8081" # schema-registry, below
+      - "127.0.0.1:8080:8080" # demo, below
     environment:
       KAFKA_NODE_ID: 1
       KAFKA_PROCESS_ROLES: broker,controller
@@ -57,3 +58,53 @@ services:
       SCHEMA_REGISTRY_LISTENERS: http://0.0.0.0:8081
       SCHEMA_REGISTRY_KAFKASTORE_BOOTSTRAP_SERVERS: PLAINTEXT://127.0.0.1:9092
       SCHEMA_REGISTRY_KAFKASTORE_TOPIC_REPLICATION_FACTOR: 1
+
+  # The rest starts with `docker compose --profile monitoring up`; see docs/operating.md.
+  demo:
+    profiles: [monitoring]
+    build:
+      context: .
+      dockerfile: deploy/demo/Dockerfile
+    network_mode: service:kafka
+    depends_on:
+      kafka:
+        condition: service_healthy
+    stop_grace_period: 35s
+    environment:
+      KAFKA_BOOTSTRAP_SERVERS: 127.0.0.1:9092
+      KAFKA_CONSUMER_GROUP: shop
+      OTEL_SERVICE_NAME: shop
+      OTEL_EXPORTER_OTLP_ENDPOINT: http://collector:4318
+      OTEL_TRACES_SAMPLER: parentbased_traceidratio
+      OTEL_TRACES_SAMPLER_ARG: "0.01"
+
+  collector:
+    profiles: [monitoring]
+    image: otel/opentelemetry-collector-contrib:0.135.0
+    ports:
+      - "127.0.0.1:4318:4318"
+    volumes:
+      - ./deploy/collector.yaml:/etc/otelcol-contrib/config.yaml:ro
+
+  prometheus:
+    profiles: [monitoring]
+    image: prom/prometheus:v3.5.0
+    ports:
+      - "127.0.0.1:9090:9090"
+    volumes:
+      - ./deploy/prometheus:/etc/prometheus:ro
+
+  # http://127.0.0.1:3000, where anybody may look and nobody may log in.
+  grafana:
+    profiles: [monitoring]
+    image: grafana/grafana:12.1.0
+    ports:
+      - "127.0.0.1:3000:3000"
+    environment:
+      PROMETHEUS_URL: http://prometheus:9090
+      KPIPE_DASHBOARDS: /etc/grafana/provisioning/dashboards
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/kpipe.json
+    volumes:
+      - ./deploy/grafana:/etc/grafana/provisioning:ro

@@ -1,0 +1,6 @@
+apiVersion: 1
+providers:
+  - name: kpipe
+    type: file
+    options:
+      path: $KPIPE_DASHBOARDS
