@@ -14,6 +14,8 @@ P50, P99 = "p50 ms", "p99 ms"
 CPU = "% of a core"
 CPU_EACH = "CPU µs/record"
 PEAK, GROWTH = "peak MB", "peak / first half's peak"
+PROPORTIONAL = "proportional MB"
+HANDLERS = 8
 
 
 def watch(process, start, seconds):
@@ -59,6 +61,12 @@ def sink_rate_and_cpu(process, topics):
     return {RATE: rate, CPU_EACH: cpu_seconds * 1e6}
 
 
+def settled_rate(process, topics):
+    """Leaves time for every process to start, and for a group to share its partitions out."""
+    watch(process, first_record(process), WINDOW_S)
+    return sink_rate(process, topics)
+
+
 def output_rate(process, topics):
     return {RATE: rates(process, topics)[1]}
 
@@ -99,6 +107,14 @@ def idle_cpu(process, topics):
     start = watch(process, joined, WARM_UP_S)[-1]
     end = watch(process, start, WINDOW_S)[-1]
     return {CPU: 100 * (end.cpu - start.cpu) / (end.time - start.time)}
+
+
+def shared_memory(process, topics):
+    """Once every handler has had a record, and they have all run for a while."""
+    with topics.live_feed(per_second=100):
+        ready = next(sample for sample in process.samples() if sample.count >= HANDLERS)
+        watch(process, ready, WINDOW_S)
+        return {PROPORTIONAL: process.proportional_mb()}
 
 
 def memory(process, topics):

@@ -4,7 +4,7 @@ import json
 import select
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -72,6 +72,16 @@ class Process:
                 break
             yield sample
         raise ContenderFailed(f"it finished no record for {PATIENCE_S} s")
+
+    def proportional_mb(self):
+        """For the process and its children, each shared page split among its users. Linux only."""
+        pids = [self._child.pid]
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):  # It has ended meanwhile.
+                if int(stat.read_text().rpartition(")")[2].split()[1]) == self._child.pid:
+                    pids.append(stat.parent.name)
+        rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+        return sum(int(text.split("Pss:")[1].split()[0]) for text in rollups) * 1024 / 1e6
 
     def peak_mb(self):
         """The most memory that has been resident so far. Linux only."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks import measures
 from benchmarks.framed import Framed
-from benchmarks.measures import CPU, GROWTH, P99, PEAK
+from benchmarks.measures import CPU, GROWTH, HANDLERS, P99, PEAK, PROPORTIONAL
 
 
 class Contender:
@@ -92,6 +92,8 @@ KPIPE = Contender("kpipe")
 KPIPE_WIDE = Contender("kpipe", concurrency=10_000, backpressure=20_000)
 BARE_WIDE = Contender("bare", concurrency=10_000)
 BARE_POLL = Contender("bare", poll=True)
+BURN = ["burn_5ms"]
+QUICK_STEPS = ["price", "label", "redact"]
 
 SCENARIOS = [
     Scenario(
@@ -233,5 +235,57 @@ SCENARIOS = [
         ],
         measures.row_rate,
         postgres=True,
+    ),
+    Scenario(
+        "cpu-bound",
+        "A step that takes 5 ms of CPU, on two processes",
+        "nothing",
+        [
+            Contender("kpipe", steps=BURN),
+            # The first worker hears of the second at its next heartbeat, by default in 3 s.
+            Contender(
+                "kpipe-workers", steps=BURN, workers=2, consumer={"heartbeat.interval.ms": 500}
+            ),
+            Contender("kpipe-in-process", steps=BURN, pool=2),
+        ],
+        [
+            versus("kpipe-workers", "kpipe", at_least=1.7),
+            versus("kpipe-in-process", "kpipe", at_least=1.7),
+        ],
+        measures.settled_rate,
+    ),
+    Scenario(
+        "middleware",
+        "Five pass-through middlewares",
+        "nothing",
+        [KPIPE, Contender("kpipe-middleware", middlewares=5)],
+        [versus("kpipe-middleware", "kpipe", at_least=0.6)],
+    ),
+    Scenario(
+        "named-steps",
+        "Three quick steps and a sink, by name from a registry",
+        "nothing",
+        [
+            Contender("kpipe", steps=QUICK_STEPS),
+            Contender("kpipe-named", steps=QUICK_STEPS, named=True),
+        ],
+        [versus("kpipe-named", "kpipe", at_least=0.9)],
+    ),
+    Scenario(
+        "forked-memory",
+        "Eight handlers of an App, and eight separate processes",
+        "nothing",
+        [Contender("kpipe-app", forked=HANDLERS), Contender("kpipe-separate", separate=HANDLERS)],
+        [
+            Target(
+                f"kpipe-app / kpipe-separate, {PROPORTIONAL}",
+                lambda median: (
+                    median("kpipe-app", PROPORTIONAL) / median("kpipe-separate", PROPORTIONAL)
+                ),
+                at_most=1,
+            )
+        ],
+        measures.shared_memory,
+        backlog=None,
     ),
 ]

@@ -2,11 +2,13 @@
 
 import kpipe
 import kpipe_postgres_sink
-from benchmarks.contenders import schemas
+from benchmarks.contenders import kpipe_processes, schemas
+from benchmarks.contenders import work as functions
 
 
 def run(job, work):
     options = job.options
+    job.consumer |= options.get("consumer", {})
     stream = source(job)
     if "concurrency" in options:
         stream = stream.with_concurrency(options["concurrency"])
@@ -20,6 +22,21 @@ def run(job, work):
         stream = stream.with_circuit_breaker(0.5, 100, 30)
     if "settled_ranges" in options:
         stream = stream.with_offset_store("kafka", settled_ranges=options["settled_ranges"])
+    for _ in range(options.get("middlewares", 0)):
+        stream = stream.use(functions.pass_through)
+    steps = {name: getattr(functions, name) for name in options.get("steps", ())}
+    if options.get("named"):
+        return named(stream, steps, work).run()
+    for step in steps.values():
+        stream = stream.pipe(
+            kpipe.in_process(step, workers=options["pool"]) if "pool" in options else step
+        )
+    if "workers" in options:
+        return kpipe_processes.run_as_workers(stream, options["workers"])
+    if "forked" in options:
+        return kpipe_processes.run_forked(job, options["forked"])
+    if "separate" in options:
+        return kpipe_processes.run_separately(job, stream, options["separate"])
 
     if options.get("to_kafka"):
         pipeline = stream.pipe(work).to_kafka(job.output)
@@ -29,7 +46,15 @@ def run(job, work):
         pipeline = stream.to_batch(work, size=options["batch"])
     else:
         pipeline = stream.to_custom(work)
-    pipeline.run()
+    return pipeline.run()
+
+
+def named(stream, steps, sink):
+    registry = kpipe.Registry()
+    for name, step in steps.items():
+        registry.operators.register(name, step)
+    registry.sinks.register("sink", sink)
+    return registry.pipeline(stream, list(steps), sink="sink")
 
 
 def source(job):

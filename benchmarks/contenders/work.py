@@ -68,6 +68,33 @@ def add_tax(order):
     return order
 
 
+def burn_5ms(order):
+    """CPU time, so that a call which shares its core takes longer."""
+    until = time.thread_time() + 0.005
+    while time.thread_time() < until:
+        sum(range(2000))
+    return order
+
+
+def price(order):
+    order["tax"] = order["total"] * 0.2
+    return order
+
+
+def label(order):
+    order["label"] = f"{order['customer']}/{order['id']}"
+    return order
+
+
+def redact(order):
+    del order["customer"]
+    return order
+
+
+def pass_through(record, call_next):
+    return call_next(record)
+
+
 def note_delay(order):
     delays.append(time.time() - order["created"])
     tick()
