@@ -1,8 +1,11 @@
 """What kpipe can tell about a user's function without calling it."""
 
+import dis
 import functools
 import inspect
 import os
+from itertools import pairwise
+from types import CodeType
 from typing import Any
 
 from kpipe.errors import ConfigError
@@ -18,6 +21,21 @@ def is_async(fn: object) -> bool:
     return inspect.iscoroutinefunction(fn) or any(
         test(_target(fn)) for test in (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
     )
+
+
+def returns_only_none(fn: object) -> bool:
+    """Whether `fn` is a `def` that has no `return` with a value. In doubt, it says no."""
+    code = getattr(_target(fn), "__code__", None)
+    if not isinstance(code, CodeType) or code.co_name == "<lambda>":
+        return False
+    returned = []
+    for before, at in pairwise(dis.get_instructions(code)):
+        if at.opname == "RETURN_CONST":
+            returned.append(at.argval)
+        elif at.opname == "RETURN_VALUE":
+            is_constant = before.opname == "LOAD_CONST" and not at.is_jump_target
+            returned.append(before.argval if is_constant else at)
+    return bool(returned) and all(value is None for value in returned)
 
 
 def trait(fn: object, name: str) -> Any:
@@ -41,9 +59,8 @@ def name_of(fn: Any) -> str:
 def check_function(where: str, fn: Any, *, arguments: int = 1, may_yield: bool = False) -> None:
     """Raises `ConfigError` unless `fn` can be called with that many arguments."""
     if not callable(fn):
-        raise ConfigError(
-            f"{where} takes a function, not a {type(fn).__name__}. Pass it without calling it."
-        )
+        hint = "" if isinstance(fn, str | list | tuple) else " Pass it without calling it."
+        raise ConfigError(f"{where} takes a function, not a {type(fn).__name__}.{hint}")
     target = _target(fn)
     if not may_yield and (
         inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from kpipe import process
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from kpipe.engine.run import Run
 
 _starting = threading.Lock()
+
+being_loaded: ContextVar[bool] = ContextVar("kpipe.pipeline.being_loaded", default=False)
+"""Set while a command imports the user's module, which must not start consuming then."""
 
 
 class Pipeline:
@@ -40,6 +44,11 @@ class Pipeline:
     ) -> "Run":
         from kpipe.engine.run import Run  # with asyncio and the client, it is slow to import
 
+        if being_loaded.get():
+            raise ConfigError(
+                "This module runs its pipeline when it is imported. Put that call under "
+                'if __name__ == "__main__":'
+            )
         self.plan.require_connection()
         with _starting:
             if self._run is not None and not self._run.finished.done():

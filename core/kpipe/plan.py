@@ -204,6 +204,11 @@ def _store(settings: ConsumerSettings, routes: Sequence[Route]) -> OffsetStore |
             "An exactly-once sink keeps the pipeline's offsets itself, so it goes with neither "
             "with_offset_store nor a second such sink."
         )
+    if any(r.settings.timeout and trait(s, "offset_store") for r in routes for s in r.sinks()):
+        raise ConfigError(
+            "An exactly-once sink does not go with with_timeout: a write that was given up could "
+            "still commit. Set the database's statement_timeout, and time out inside your steps."
+        )
     if owned or settings.offset_store is None:
         return owned[0] if owned else None
     given, options = settings.offset_store

@@ -18,10 +18,9 @@ from kpipe.errors import ConfigError, NotReady, Reject, Unavailable, printable
 from kpipe.message import Header
 from kpipe.producer_watch import ProducerWatch
 from kpipe.protocols import Report
+from kpipe.resender import Done, Resender, close_client
 
 log = logging.getLogger("kpipe")
-
-Done = Callable[[BaseException | None], None]
 
 client_factory: ContextVar[Callable[[dict[str, Any]], Any] | None] = ContextVar(
     "kpipe.producer.client_factory", default=None
@@ -33,16 +32,14 @@ _entered_at: "WeakKeyDictionary[Producer, float]" = WeakKeyDictionary()
 _BUSY_PAUSE_SECONDS = 0.002
 _IDLE_PAUSE_SECONDS = 0.1
 _CLOSE_SECONDS = 0.5
+_ONE_AT_A_TIME = {"batch.num.messages": 1}
 
 _BAD_RECORD = {
-    KafkaError.MSG_SIZE_TOO_LARGE: (
-        " Raise the topic's max.message.bytes, or keep the producer's batch.size below it."
-    ),
+    KafkaError.MSG_SIZE_TOO_LARGE: " See the topic's max.message.bytes.",
     KafkaError.RECORD_LIST_TOO_LARGE: "",
     KafkaError.INVALID_RECORD: " A compacted topic, for one, needs a key.",
     KafkaError.INVALID_TIMESTAMP: " See the topic's message.timestamp.* settings.",
-    # The broker refuses a batch whole. Sending the rest again could reorder a key.
-    KafkaError._INVALID_DIFFERENT_RECORD: "",
+    KafkaError._INVALID_DIFFERENT_RECORD: "",  # it only shared a batch with one
 }
 
 
@@ -61,6 +58,7 @@ class Producer:
         self._client: Any = None
         self._refusal: str | None = f"{name} is not running: enter it first."
         self._room_lock = threading.Lock()
+        self._serving = threading.Lock()
         self._room: Future[None] | None = None
 
     @property
@@ -74,14 +72,9 @@ class Producer:
         self._wake, self._closing = threading.Event(), threading.Event()
         self._cold = set(self._expected)
         self._due = self._answered = False
-        try:
-            client = (client_factory.get() or confluent_kafka.Producer)(
-                self._watch.sampling(
-                    guarded(self._config, self._on_error, client_factory.get() is None)
-                )
-            )
-        except (KafkaException, TypeError, ValueError) as error:
-            raise refused(error) from None
+        make = partial(self._make_client, client_factory.get())
+        client = make(self._config)
+        self._resender = Resender(partial(make, self._config | _ONE_AT_A_TIME), self._finish)
         self._client, self._refusal = client, None
         self.sent = self.failed = 0
         _entered_at[self] = time.monotonic()
@@ -91,6 +84,13 @@ class Producer:
         self._thread.start()
         return self
 
+    def _make_client(self, factory: Callable[..., Any] | None, config: dict[str, Any]) -> Any:
+        try:
+            safe = guarded(config, self._on_error, connects=factory is None)
+            return (factory or confluent_kafka.Producer)(self._watch.sampling(safe))
+        except (KafkaException, TypeError, ValueError) as error:
+            raise refused(error) from None
+
     def __exit__(self, *_: object) -> None:
         """Gives up on the messages that still wait: each one's `done` gets `Unavailable`."""
         self._refusal = f"{self._name} has stopped."
@@ -98,7 +98,6 @@ class Producer:
         self._wake.set()
         self._thread.join(_CLOSE_SECONDS)
         self._client = None
-        self._watch.clear()
         self._offer_room()
 
     def expect(self, topic: str) -> None:
@@ -118,29 +117,24 @@ class Producer:
     ) -> None:
         """Either raises, or calls `done` once: with `None` when the broker has the message.
 
-        The error is `Reject` for a bad record, and `ConfigError` for any other final refusal. A
-        full queue raises `NotReady`. Hold no lock that a `done` takes: this call may run those
-        of earlier messages.
+        The error is `Reject` for a bad record, and `ConfigError` for any other final refusal. It
+        raises `NotReady` while the queue is full or a refused batch is sorted out. Hold no lock
+        that a `done` takes: this call may run those of earlier messages.
         """
         client = self._client
         if self._refusal is not None:
             raise self._counted(self._refused())
+        if self._due:
+            self._due = False
+            self._wake.set()
+            self._serve_reports(client)
+        if self._resender.active:
+            raise NotReady(self._room_future())
         try:
-            if self._due:
-                self._due = False
-                self._wake.set()
-                client.poll(0)
+            sendable, timestamp = _sendable(headers) if headers else None, timestamp_ms or 0
+            report = partial(self._delivered, done, sendable, timestamp)
             # By position, which saves a third of the call: no partition, and no second callback.
-            client.produce(
-                topic,
-                value,
-                key,
-                -1,
-                partial(self._delivered, done),
-                None,
-                timestamp_ms or 0,
-                _sendable(headers) if headers else None,
-            )
+            client.produce(topic, value, key, -1, report, None, timestamp, sendable)
         except BufferError:
             raise NotReady(self._room_future()) from None
         except KafkaException as error:
@@ -149,7 +143,29 @@ class Producer:
             self.failed += 1
             raise Reject(f"the record cannot be sent to {printable(topic)}: {error}") from None
 
-    def _delivered(self, done: Done, error: KafkaError | None, message: Any) -> None:
+    def _serve_reports(self, client: Any) -> int:
+        """On one thread at a time, so that they are seen in order."""
+        if not self._serving.acquire(blocking=False):
+            return 0
+        try:
+            return int(client.poll(0))
+        finally:
+            self._serving.release()
+
+    def _delivered(
+        self,
+        done: Done,
+        headers: list[Header] | None,
+        timestamp: int,
+        error: KafkaError | None,
+        message: Any,
+    ) -> None:
+        refused = error is not None and error.code() in _BAD_RECORD
+        doubtful = refused or (error is None and self._resender.active)
+        if not (doubtful and self._resender.takes(refused, done, message, headers, timestamp)):
+            self._finish(done, error, message)
+
+    def _finish(self, done: Done, error: KafkaError | None, message: Any) -> None:
         self._answered = True
         try:
             if error is None:
@@ -204,7 +220,7 @@ class Producer:
         pause = _BUSY_PAUSE_SECONDS
         while not closing.is_set():
             self._due = True
-            if len(client):
+            if len(client) or self._resender.active:
                 time.sleep(pause)
             elif self._cold and self._refusal is None:
                 self._warm_up(client)
@@ -213,17 +229,21 @@ class Producer:
                 self._wake.clear()
             if self._refusal is not None:
                 client.purge(blocking=False)
-            is_stalled = self._due and not client.poll(0)
+            is_stalled = self._due and not self._serve_reports(client)
+            if self._resender.active:
+                with self._serving:
+                    self._resender.step(others_in_flight=len(client) > 0)
+                is_stalled = not self._answered
             pause = min(pause * 1.2, _IDLE_PAUSE_SECONDS) if is_stalled else _BUSY_PAUSE_SECONDS
             if self._answered:
                 self._answered = False
                 self._watch.has_connected = self._watch.has_progressed = True
-            self._offer_room()
+            if not self._resender.active:
+                self._offer_room()
             self._watch.review()
-        while len(client):
-            client.purge(blocking=False)
-            client.poll(0.01)
-        client.close()
+        with self._serving:
+            close_client(client)
+            self._resender.close(self._refused())
 
     def _warm_up(self, client: Any) -> None:
         topic = self._cold.pop()

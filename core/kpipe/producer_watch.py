@@ -44,9 +44,6 @@ class ProducerWatch:
             with suppress(json.JSONDecodeError):  # the client does not escape client.id
                 self._show(self._problems(json.loads(sample)))
 
-    def clear(self) -> None:
-        self._show({})
-
     def _problems(self, sample: dict[str, Any]) -> dict[str, str]:
         is_up = any(broker["state"] == "UP" for broker in sample["brokers"].values())
         is_stalled = sample["msg_cnt"] and not self.has_progressed

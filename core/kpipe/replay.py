@@ -145,7 +145,13 @@ class Replay:
 
         before = [own_step(RESTORE, "replay", restore, record=True), *route.before]
         settings = replace(
-            base.settings, range_start=None, range_end="latest", on_assigned=(), on_revoked=()
+            base.settings,
+            range_start=None,
+            range_end="latest",
+            on_assigned=(),
+            on_revoked=(),
+            breaker=None,  # letters that all fail again would hold it open for good
+            instruments=(),  # the service may be running, with the same ports and name
         )
         policy = route.policy
         if policy.distribution is not None:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from kpipe.functions import check_function, name_of, trait
+from kpipe.errors import ConfigError
+from kpipe.functions import check_function, name_of, returns_only_none, trait
 
 # What the chain does with a step's result. Plain numbers, as the record path compares them.
 DECODE: Final = 0  # it is the value; an exception marks the record as bad
@@ -23,6 +24,7 @@ RESTORE: Final = 12  # it is the message to run in this one's place, or None to 
 FLUSH: Final = 13  # the rest waits until what its lane has in batches is written
 MIDDLEWARE: Final = 14  # it has run the rest, and says whether an output reached the terminal
 CHECK_LANE: Final = 15  # fails the record if its lane could not be chosen
+OBSERVER: Final = 16  # not a step: its result changes nothing
 
 SINKS: Final = frozenset({SINK, DEFERRED_SINK, BATCH_SINK})
 
@@ -42,6 +44,11 @@ class Step:
 
 def user_step(kind: int, where: str, fn: Any, record: bool = False) -> Step:
     check_function(where, fn, may_yield=kind == FLAT_MAP)
+    if kind in (FILTER, FILTER_MAP) and returns_only_none(fn):
+        raise ConfigError(
+            f"{where}: {name_of(fn)} never returns anything, so every record would be dropped. "
+            "Is a return missing?"
+        )
     takes_record = record or bool(trait(fn, "takes_record"))
     return Step(kind, fn, name_of(fn), takes_record, bool(trait(fn, "nonblocking")))
 

@@ -14,7 +14,7 @@ import click
 from kpipe.cli.root import Failure
 from kpipe.cli.terminal import is_users, log_to_stderr, print_users_traceback
 from kpipe.errors import ConfigError, describe
-from kpipe.pipeline import Pipeline
+from kpipe.pipeline import Pipeline, being_loaded
 from kpipe.stream import Stream
 
 
@@ -69,6 +69,7 @@ def _import(source: str) -> ModuleType:
     folder = str(Path(source).resolve().parent) if is_file else os.getcwd()
     if folder not in sys.path:
         sys.path.insert(0, folder)
+    loading = being_loaded.set(True)
     try:
         return _import_file(Path(source).resolve()) if is_file else importlib.import_module(source)
     except ConfigError as error:
@@ -83,6 +84,8 @@ def _import(source: str) -> ModuleType:
             ) from None
         print_users_traceback(error)
         raise Failure(f"{source} cannot be imported. {describe(error)}") from None
+    finally:
+        being_loaded.reset(loading)
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -1,5 +1,6 @@
 """Where a pipeline's group stands, according to its own offset store."""
 
+import os
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from kpipe.cli.terminal import counted, note
 from kpipe.config import reset_policy
 from kpipe.decisions.starting import Log, NoStart, starting_point
 from kpipe.errors import Unavailable
+from kpipe.functions import trait
 from kpipe.offsets import OffsetStore, Partition, Position
 from kpipe.plan import Plan
 
@@ -54,6 +56,12 @@ def standings(
     connection.logs(chosen)  # a wrong address or partition is explained before the store is asked
     store = connection.store(plan.store)
     stored = store.load(plan.group, chosen)
+    # The group has run, and only its copy in Kafka was found: a change would go to a new file.
+    if stored and (path := trait(plan.store, "path")) is not None and not os.path.exists(path):
+        raise Failure(
+            f"There is no offset store at {path}. Run this in the service's own folder, or give "
+            "the store an absolute path."
+        )
     logs = connection.logs(chosen)  # afterwards, or a running consumer could seem past the end
     since = plan.settings.range_start
     wanted = connection.cluster.offsets_at(logs, since) if since else {}

@@ -25,6 +25,10 @@ class Lanes:
         else:
             self.held[lane] = None
 
+    def is_uncontested(self, lane: Hashable) -> bool:
+        """Whether one release would free the lane."""
+        return not self.held[lane] and lane not in self._further_holds
+
     def enqueue(self, job: Job) -> None:
         """Has `job` wait in its lane, which is held."""
         self.waiting += 1

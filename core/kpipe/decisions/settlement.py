@@ -211,7 +211,7 @@ class Settlement:
         if job.stage != CLOSING:
             return
         if error is None:
-            self._effects.append(Warn("dead letters", f"{failed}. It is dead-lettered."))
+            self._effects.append(Warn("dead letters", f"Dead-lettered: {failed}"))
             self._tell_handler(job, failed)
         else:
             self._stop(job, failed, f"Its dead letter could not be written: {describe(error)}")
@@ -236,7 +236,7 @@ class Settlement:
             self._counts.skipped += 1
         elif policy.skip_failed:
             self._counts.skipped += 1
-            self._effects.append(Warn(None, f"{failed}. It is skipped."))
+            self._effects.append(Warn(None, f"Record skipped: {failed}"))
         else:
             handled = "The error handler did not return kpipe.DROP." if policy.error_handler else ""
             self._stop(job, failed, handled)

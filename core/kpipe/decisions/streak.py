@@ -35,10 +35,11 @@ class Streak:
     def begin(cls, job: Job, reach: int) -> "Streak | None":
         """Up to `reach` queued records after `job`, as far as their lanes are free."""
         partition, held = job.partition, job.partition.lanes.held
-        # A job that has waited in its lane is not the ledger's newest, as a parcel must be.
-        if next(reversed(partition.ledger.open)) != job.offset:
+        if not (partition.route.allows_streaks and _IS_SAFE) or job.history:
             return None
-        if not (partition.route.allows_streaks and _IS_SAFE) or job.history or held[job.lane]:
+        # A job that has waited in its lane is not the ledger's newest, as a parcel must be.
+        is_newest = next(reversed(partition.ledger.open)) == job.offset
+        if not (is_newest and partition.lanes.is_uncontested(job.lane)):
             return None
         messages = list(islice(partition.ledger.queue, reach))
         if messages and partition.by_key and len(held) > 1:

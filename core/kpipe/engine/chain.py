@@ -13,7 +13,7 @@ from kpipe.decisions.streak import Streak
 from kpipe.decisions.tasks import RUNNING, Delivery, Failure, FlushFirst, Job
 from kpipe.engine.copies import snapshot
 from kpipe.engine.links import END, Chain, Host, Link
-from kpipe.errors import ConfigError, NotReady, Reject, describe
+from kpipe.errors import ConfigError, NotReady, Reject, Unavailable, describe
 from kpipe.record import DROP, TOMBSTONE, Headers, Marker, Record, record_of
 from kpipe.steps import (
     BATCH_SINK,
@@ -27,6 +27,7 @@ from kpipe.steps import (
     MAP,
     MIDDLEWARE,
     MULTI_SINK,
+    OBSERVER,
     RESTORE,
     SINK,
     SINKS,
@@ -162,6 +163,10 @@ def is_pending(result: object, step: str, kind: int) -> bool:
         return False
     if isawaitable(result) or isinstance(result, Future):
         return True
+    if isinstance(result, Reject | Unavailable):
+        if kind == OBSERVER:
+            return False
+        raise result  # it was meant to be raised, and must not pass for success
     if cls in (GeneratorType, AsyncGeneratorType, map):
         if kind != FLAT_MAP and (cls is not map or kind in SINKS):
             raise ConfigError(
@@ -228,6 +233,7 @@ async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: 
     iterator: Any = aiter(given) if awaits else iter(given)
     while job.stage == RUNNING:
         job.step = link.name
+        output: Any
         if awaits:
             output = anext(iterator, END)
         else:
@@ -237,7 +243,10 @@ async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: 
         if output is END:
             break
         if output is not DROP:
-            passed |= await run_chain(job, *_follow(job, link, output, envelope), host)
+            following, value, wrapped = _follow(job, link, output, envelope)
+            if lazy and job.partition.route.batchers:  # it may yield one object, changed, again
+                value = snapshot(value)()
+            passed |= await run_chain(job, following, value, wrapped, host)
             outputs.count += 1
     return passed
 

@@ -16,6 +16,8 @@ from kpipe.plan import Plan
 
 log = logging.getLogger("kpipe")
 
+_MOST_ERRORS_LOGGED = 3
+
 
 class Bell:
     """Wakes one thread. Unlike an Event it takes no lock, so a signal handler may ring it."""
@@ -80,6 +82,7 @@ class Desk:
         self.batch_delay = plan.settings.batch_delay
         self.closed = False  # the helper threads may end
         self.context = contextvars.copy_context()
+        self._errors = 0
         self._own = threading.local()
 
     def answer(self, delivery: Delivery, error: BaseException | None) -> None:
@@ -120,7 +123,9 @@ class Desk:
         if self.error is None:
             error.__cause__ = cause
             self.error = error
-        log.error("%s is stopping. %s", self.plan.name, error.args[0])
+        self._errors += 1
+        if self._errors <= _MOST_ERRORS_LOGGED:  # one fault can fail thousands of records
+            log.error("%s is stopping. %s", self.plan.name, error.args[0])
         self.stop()
 
     def fail_in(self, where: str, cause: BaseException) -> None:

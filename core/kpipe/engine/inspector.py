@@ -1,6 +1,7 @@
 """Reads a run's state into the snapshots that `Handle` returns."""
 
 import asyncio
+import logging
 from collections import Counter
 from contextlib import suppress
 from time import monotonic
@@ -14,6 +15,9 @@ from kpipe.engine.worker import Driver
 from kpipe.errors import describe
 from kpipe.status import Health, KeyDepth, Metrics, OldestRecord, PartitionHealth, State
 
+log = logging.getLogger("kpipe")
+
+_STUCK_SECONDS = 30.0
 HUNG_LOOP_SECONDS = 10.0
 HUNG_POLLER_SECONDS = 60.0  # beyond the time that a rebalance may take
 
@@ -25,6 +29,7 @@ class Inspector:
         self._desk, self._scheduler = desk, desk.scheduler
         self._membership, self._poller = membership, poller
         self._unanswered_since: float | None = None
+        self._next_stuck_check_at = 0.0
 
     def ping(self, loop: asyncio.AbstractEventLoop) -> None:
         """To be called now and then, so that a loop that has stopped turning shows."""
@@ -32,6 +37,23 @@ class Inspector:
             self._unanswered_since = monotonic()
             with suppress(RuntimeError):  # the loop is closed
                 loop.call_soon_threadsafe(setattr, self, "_unanswered_since", None)
+
+    def oldest(self) -> tuple[str, float] | None:
+        """Which started record has been unsettled longest, and for how many seconds."""
+        with self._desk.lock:
+            partitions = self._scheduler.partitions.values()
+            firsts = [next(iter(p.ledger.open.values())) for p in partitions if p.ledger.open]
+            if (job := min(firsts, key=lambda job: job.since, default=None)) is None:
+                return None
+            about = _oldest(job, monotonic())
+        step = f", in {about.step}" if about.step else ""
+        return f"{job.partition.id}@{about.offset}{step}", about.age_seconds
+
+    def warn_if_stuck(self) -> None:
+        if monotonic() >= self._next_stuck_check_at:
+            self._next_stuck_check_at = monotonic() + _STUCK_SECONDS
+            if (found := self.oldest()) and found[1] > _STUCK_SECONDS:
+                log.warning("%s: %s, has been unsettled for %.0f s.", self._desk.plan.name, *found)
 
     def unsettled(self) -> int:
         with self._desk.lock:
@@ -71,6 +93,8 @@ class Inspector:
             partitions = tuple(self._partition(assignment, now) for assignment in assignments)
             outages = list(self._scheduler.judge.outages.items())
         problems = plan.problems.current() | {step: describe(error) for step, (error, _) in outages}
+        if self._scheduler.dispatcher.tripped:
+            problems["circuit breaker"] = "it is open, and only a probe runs now and then"
         paused_by = self._poller.paused_by()
         if self._membership.stands_down:
             paused_by += ("out of the group",)
@@ -81,7 +105,7 @@ class Inspector:
             "hung": self._is_hung(now),
             "stopping": self._desk.deadlines,
             "paused": "user" in paused_by or self._membership.stands_down,
-            "waiting": problems or "circuit breaker" in paused_by,
+            "waiting": problems,
             "starting": not self._membership.has_joined or any(p.lag is None for p in partitions),
             "running": any(partition.in_flight for partition in partitions),
             "idle": True,

@@ -197,6 +197,16 @@ class Keeper:
         for assignment, start in starts.items():
             self._note(start)
             assignment.stop_at = self._stops.get(assignment.id)
+            if (
+                assignment.id in wanted
+                and start.position.offset > wanted[assignment.id]
+                and self._plan.settings.range_start
+            ):
+                log.warning(
+                    "%s: %s starts at its stored position, %d, which is past with_range's start. "
+                    "To read the range again, use a new group.id.",
+                    *(self._plan.name, assignment.id, start.position.offset),
+                )
             assignment.end = logs[assignment.id].end
             assignment.target = assignment.end if assignment.stop_at is None else assignment.stop_at
             assignment.start = start.position

@@ -200,7 +200,8 @@ class LoopDriver(Driver):
     def _collect(self) -> None:
         self._collecting = False
         while self._returned:
-            call, call.outcome = self._returned.popleft()
+            call, outcome = self._returned.popleft()
+            call.outcome = outcome
             if not call.waiter.done():
                 call.waiter.set_result(None)
 

@@ -31,12 +31,13 @@ from kpipe.engine.workshop import Workshop
 from kpipe.functions import name_of, trait
 from kpipe.handle import Handle
 from kpipe.plan import Plan
-from kpipe.steps import PEEK
+from kpipe.steps import OBSERVER
 
 log = logging.getLogger("kpipe")
 
 _PING_SECONDS = 0.5
 _CHECK_SECONDS = 0.01
+_QUIET_STOP_SECONDS = 2.0
 # Even a stop that has used up its time gives clean-up a moment.
 _LAST_WORD_SECONDS = 0.1
 
@@ -148,20 +149,28 @@ class Run:
         ]
         while desk.deadlines is None:
             self.inspector.ping(self._loop)
+            self.inspector.warn_if_stuck()
             desk.stop_bell.wait(min([_PING_SECONDS, *(r.report_if_due() for r in reporters)]))
 
         with desk.lock:  # the poller may be waiting for a broker
             desk.scheduler.drain(list(desk.scheduler.partitions.values()), monotonic())
         desk.pacer_bell.ring()
+        patience_ends = monotonic() + _QUIET_STOP_SECONDS
+        self._wait(lambda: not poller.is_alive() or monotonic() > patience_ends, "commit")
+        if poller.is_alive() and (waiting := self.inspector.oldest()) and not self._abandoned:
+            left = desk.deadlines.end - monotonic()
+            log.warning(
+                "%s is stopping, within %.0f s. It waits for %s.", plan.name, left, waiting[0]
+            )
         in_time = self._wait(lambda: not poller.is_alive(), "commit")
-        if not in_time and not self._poller.was_graceful:
+        if not (in_time or self._poller.was_graceful or self._abandoned):
             log.warning("%s: Kafka did not answer in time. Some records may run again.", plan.name)
         self._close_helpers()
         self._wait(lambda: not pacer.is_alive(), "end")
         for reporter in reporters:
             self._wait(reporter.report().done, "end")
         lifespans.leave()
-        if not self._wait(lifespans.left.done, "end"):
+        if not self._wait(lifespans.left.done, "end") and not self._abandoned:
             log.warning("%s: a lifespan or sink did not close in time.", plan.name)
         self._wait(self._notify(plan.settings.on_stopped, desk.error).done, "end")
         self._closer.join(_LAST_WORD_SECONDS)
@@ -210,7 +219,7 @@ def tell(
     for observer in observers:
         try:
             result = observer(list(argument) if isinstance(argument, list) else argument)
-            while is_pending(result, "An observer", PEEK):
+            while is_pending(result, "An observer", OBSERVER):
                 result = block_on(result, loop)
         except Exception:
             log.exception("%s raised, which changes nothing.", name_of(observer))

@@ -16,7 +16,7 @@ from kpipe.engine.desk import Desk
 from kpipe.engine.links import Call
 from kpipe.functions import is_async, name_of
 from kpipe.record import DROP
-from kpipe.steps import PEEK
+from kpipe.steps import OBSERVER
 
 log = logging.getLogger("kpipe")
 
@@ -203,7 +203,7 @@ class Worker:
         for fn, argument in chore.calls:
             try:
                 result = self.driver.observer(fn)(argument)
-                while is_pending(result, "An observer", PEEK):
+                while is_pending(result, "An observer", OBSERVER):
                     result = await self.driver.wait(result)
             except Exception:
                 result = None

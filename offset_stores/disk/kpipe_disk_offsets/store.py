@@ -32,7 +32,7 @@ class DiskStore:
     def __init__(self, path: str | PathLike[str]) -> None:
         if not isinstance(path, str | PathLike) or path in ("", ":memory:"):
             raise ConfigError(f"The disk offset store's path must name a file, not {path!r}.")
-        self._path = Path(path).expanduser().resolve()
+        self.path = Path(path).expanduser().resolve()
         self._group_locks: dict[str, sqlite3.Connection] = {}
 
     def __enter__(self) -> Self:
@@ -43,7 +43,7 @@ class DiskStore:
             self._group_locks.popitem()[1].close()
 
     def load(self, group: str, partitions: Collection[Partition]) -> dict[Partition, Position]:
-        if not self._path.exists():
+        if not self.path.exists():
             return {}
         with self._transaction("DEFERRED") as db:
             claims = _read(db, group, partitions) if self._has_table(db) else {}
@@ -70,15 +70,15 @@ class DiskStore:
     @contextmanager
     def _transaction(self, mode: str) -> Iterator[sqlite3.Connection]:
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self._path, timeout=2, isolation_level=None)) as db:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.path, timeout=2, isolation_level=None)) as db:
                 # Below EXTRA, a power cut just after a commit can bring its journal back.
                 db.execute("PRAGMA synchronous = EXTRA")
                 db.execute(f"BEGIN {mode}")
                 yield db
                 db.execute("COMMIT")
         except (sqlite3.Error, OSError) as error:
-            problem = f"The disk offset store cannot use {self._path}: {error}."
+            problem = f"The disk offset store cannot use {self.path}: {error}."
             if _code(error) in _PASSING_FAULTS:
                 raise Unavailable(problem) from error
             raise ConfigError(f"{problem} Its path must be a file that kpipe may write.") from None
@@ -87,10 +87,10 @@ class DiskStore:
         if db.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
             return False
         if db.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
-            raise ConfigError(f"{self._path} is another program's database. Choose a new path.")
+            raise ConfigError(f"{self.path} is another program's database. Choose a new path.")
         if (version := db.execute("PRAGMA user_version").fetchone()[0]) > _VERSION:
             raise ConfigError(
-                f"{self._path} has version {version}, and this kpipe knows {_VERSION}. "
+                f"{self.path} has version {version}, and this kpipe knows {_VERSION}. "
                 "Upgrade kpipe."
             )
         return True
@@ -105,7 +105,7 @@ class DiskStore:
         """Holds an empty database exclusively: a portable lock that ends with the process."""
         if group in self._group_locks:
             return
-        path = f"{self._path}.{hashlib.sha256(group.encode()).hexdigest()[:16]}.lock"
+        path = f"{self.path}.{hashlib.sha256(group.encode()).hexdigest()[:16]}.lock"
         lock = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
         try:
             lock.execute("PRAGMA journal_mode = OFF")
@@ -115,7 +115,7 @@ class DiskStore:
             if _code(error) != sqlite3.SQLITE_BUSY:
                 raise
             raise ConfigError(
-                f"Another running pipeline keeps group {group!r} in {self._path}. Stop it first. "
+                f"Another running pipeline keeps group {group!r} in {self.path}. Stop it first. "
                 'To share a group, use the offset store "kafka" or "postgres".'
             ) from None
         self._group_locks[group] = lock
