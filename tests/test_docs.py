@@ -65,4 +65,4 @@ def test_the_readmes_example_works_on_kafka(kafka, monkeypatch):
     exec(code, program := {})
     program["pipeline"].run(until_caught_up=True)
     assert [m.value() for m in kafka.read(enriched)] == [b'{"total":2000,"risky":true}']
-    assert [m.value() for m in kafka.read(dead)] == [b'{"no":"total"}']
+    assert [m.value() for m in kafka.read(dead)] == [kafka.read(orders)[2].value()]
