@@ -49,7 +49,7 @@ class Settlement:
         partition.running -= 1
         if not partition.running:
             self._dispatcher.unserved.append(partition)
-        if job.outputs is None and not partition.route.timed:
+        if job.outputs is None and job.history is None and not partition.route.timed:
             self._settle(job, passed)
         else:
             outputs = job.outputs or job.open_outputs()
