@@ -14,6 +14,7 @@ PYTHON = "3.12"  # The oldest that pyrallel-consumer runs on.
 
 KPIPE_FOLDERS = ["", "offset_stores/postgres", "sinks/postgres"]
 KPIPE_FOLDERS += ["formats/avro", "formats/protobuf", "plugins/confluent-sr"]
+KPIPE_FOLDERS += ["plugins/admin"]
 REQUIREMENTS = {
     "kpipe": [f"--editable={ROOT / folder}" for folder in KPIPE_FOLDERS],
     "bare": ["confluent-kafka", "orjson", "uvloop", "psycopg[binary]", "fastavro", "protobuf"],

@@ -288,4 +288,20 @@ SCENARIOS = [
         measures.shared_memory,
         backlog=None,
     ),
+    Scenario(
+        "admin",
+        "The admin plugin on, reporting every second",
+        "nothing",
+        [KPIPE, Contender("kpipe-admin", admin=True)],
+        [versus("kpipe-admin", "kpipe", at_least=0.97)],
+    ),
+    Scenario(
+        "admin-command",
+        "From a command to the last of ten instances' acknowledgements, at 1,000 records/s",
+        "note_delay",
+        [Contender("kpipe", admin=True, instances=10)],
+        [limit(P99, 1000)],
+        measures.latency,
+        backlog=None,
+    ),
 ]

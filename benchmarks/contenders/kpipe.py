@@ -2,7 +2,7 @@
 
 import kpipe
 import kpipe_postgres_sink
-from benchmarks.contenders import kpipe_processes, schemas
+from benchmarks.contenders import fleet, kpipe_processes, schemas
 from benchmarks.contenders import work as functions
 
 
@@ -37,6 +37,10 @@ def run(job, work):
         return kpipe_processes.run_forked(job, options["forked"])
     if "separate" in options:
         return kpipe_processes.run_separately(job, stream, options["separate"])
+    if options.get("admin"):
+        stream = stream.with_admin(**fleet.ADMIN, interval=1)  # so that the window holds reports
+    if "instances" in options:
+        return fleet.give_commands(stream, job, work)
 
     if options.get("to_kafka"):
         pipeline = stream.pipe(work).to_kafka(job.output)
