@@ -13,7 +13,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kpip
 PYTHON = "3.12"  # The oldest that pyrallel-consumer runs on.
 
 KPIPE_FOLDERS = ["", "offset_stores/postgres", "sinks/postgres"]
-KPIPE_FOLDERS += ["formats/avro", "formats/protobuf", "plugins/confluent-sr"]
+KPIPE_FOLDERS += ["formats/avro", "formats/protobuf", "plugins/confluent-sr", "plugins/otel"]
 KPIPE_FOLDERS += ["plugins/admin"]
 REQUIREMENTS = {
     "kpipe": [f"--editable={ROOT / folder}" for folder in KPIPE_FOLDERS],

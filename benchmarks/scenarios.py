@@ -174,6 +174,16 @@ SCENARIOS = [
         [versus("kpipe-guarded", "kpipe", at_least=0.9)],
     ),
     Scenario(
+        "telemetry",
+        "OpenTelemetry metrics, and tracing sampled at 1%",
+        "nothing",
+        [KPIPE, Contender("kpipe-metrics", metrics=True), Contender("kpipe-traced", sampled=0.01)],
+        [
+            versus("kpipe-metrics", "kpipe", at_least=0.85),
+            versus("kpipe-traced", "kpipe", at_least=0.7),
+        ],
+    ),
+    Scenario(
         "dead-letters",
         "1% of records failing into the dead-letter topic",
         "nothing",

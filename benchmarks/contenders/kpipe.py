@@ -20,6 +20,8 @@ def run(job, work):
         stream = stream.with_dead_letter_topic(job.output)
     if options.get("breaker"):
         stream = stream.with_circuit_breaker(0.5, 100, 30)
+    if options.get("metrics") or "sampled" in options:
+        stream = with_telemetry(stream, options)
     if "settled_ranges" in options:
         stream = stream.with_offset_store("kafka", settled_ranges=options["settled_ranges"])
     for _ in range(options.get("middlewares", 0)):
@@ -59,6 +61,14 @@ def named(stream, steps, sink):
         registry.operators.register(name, step)
     registry.sinks.register("sink", sink)
     return registry.pipeline(stream, list(steps), sink="sink")
+
+
+def with_telemetry(stream, options):
+    from benchmarks.contenders import telemetry  # the SDK would count in every scenario's memory
+
+    if options.get("metrics"):
+        return stream.with_metrics(meter_provider=telemetry.meter_provider())
+    return stream.with_tracer(tracer_provider=telemetry.tracer_provider(options["sampled"]))
 
 
 def source(job):
