@@ -207,7 +207,9 @@ def is_about_credentials(error: Any) -> bool:
     # The client uses the same codes for a connection that breaks in mid-handshake.
     if error.name() == "_SSL":
         return "certificate" in error.str()
-    return error.name() == "_AUTHENTICATION" and "Local: " not in error.str()
+    # And the broker says "SASL state" of a renewal that came a moment late.
+    passing = "Local: " in error.str() or "SASL state" in error.str()
+    return error.name() == "_AUTHENTICATION" and not passing
 
 
 def guarded(

@@ -32,6 +32,14 @@ def producer_for(servers, problems=None, **settings):
     return Producer(config, Problems() if problems is None else problems, "the writer")
 
 
+def send_when_ready(producer, *arguments, **keywords):
+    while True:
+        try:
+            return send(producer, *arguments, **keywords)
+        except kpipe.NotReady as unready:
+            unready.future.result(30)
+
+
 def send(producer, topic, value=b"v", key=b"k", headers=(), timestamp_ms=None):
     """A future of the error that `done` is given."""
     fate = Future()
@@ -69,7 +77,7 @@ def test_a_record_that_the_broker_refuses_is_rejected(kafka, topic_config, messa
     topic = kafka.topic(**topic_config)
     with producer_for(kafka.bootstrap_servers) as producer:
         error = send(producer, topic, **message).result(30)
-        assert send(producer, topic).result(30) is None
+        assert send_when_ready(producer, topic).result(30) is None
     assert isinstance(error, kpipe.Reject)
     assert topic in str(error)
     assert cause in str(error)
