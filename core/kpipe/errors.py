@@ -74,12 +74,14 @@ class PipelineError(Exception):
         if self.failed is None:
             return str(self.args[0])
         target = shlex.join([app, self.failed.record.place])
-        return (
+        text = (
             f"{self.args[0]}\n"
             "The record is not committed, and runs again at the next start.\n"
-            f"  To look at it:  kpipe peek {target}\n"
-            f"  To let it go:   kpipe skip {target}"
+            f"  To look at it:  kpipe peek {target}"
         )
+        if isinstance(self.failed.error, ConfigError):  # the next record would fail just the same
+            return text
+        return f"{text}\n  To let it go:   kpipe skip {target}"
 
 
 def describe(error: BaseException, limit: int = 2000) -> str:

@@ -146,3 +146,14 @@ def test_what_cannot_be_middleware_is_refused():
         kpipe.json("orders").use(plain("a", []), lifetime="record")
     with pytest.raises(kpipe.ConfigError, match="needs a method __call__"):
         kpipe.json("orders").use(dict)
+
+
+@pytest.mark.parametrize("awaits", [False, True])
+def test_returning_the_record_instead_of_passing_it_on_stops_the_pipeline(numbers, awaits):
+    async def stamp(record, call_next):
+        return record
+
+    stream = numbers(1).use(stamp if awaits else lambda record, call_next: record)
+    with pytest.raises(kpipe.PipelineError, match="Pass it to call_next") as raised:
+        stream.to_custom(print).run(until_caught_up=True)
+    assert "kpipe skip" not in str(raised.value)

@@ -98,8 +98,10 @@ class Inspector:
         paused_by = self._poller.paused_by()
         if self._membership.stands_down:
             paused_by += ("out of the group",)
-        if partitions and all("backpressure" in partition.paused_by for partition in partitions):
-            paused_by += ("backpressure",)
+        for reason in ("user", "backpressure"):
+            everywhere = partitions and all(reason in each.paused_by for each in partitions)
+            if everywhere and reason not in paused_by:
+                paused_by += (reason,)
         states: dict[State, object] = {
             "stopped": self.is_finished,
             "hung": self._is_hung(now),

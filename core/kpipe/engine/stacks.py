@@ -46,6 +46,14 @@ class Stacks:
         return stack.run(job, record)
 
 
+def _check_result(result: object) -> None:
+    """Either would pass for a record that was filtered on purpose."""
+    if type(result) is Record:
+        raise ConfigError("A middleware returned its record. Pass it to call_next instead.")
+    if isawaitable(result):
+        raise ConfigError("A middleware that returns an awaitable must be an async def.")
+
+
 class _Stack:
     def __init__(self, rest: Rest) -> None:
         self._rest = rest
@@ -60,8 +68,8 @@ class _Stack:
     def run(self, job: Job, record: Record[Any]) -> Any:
         self._job, self._passed = job, False
         try:
-            if (result := self._outermost(record)) is not None and isawaitable(result):
-                raise ConfigError("A middleware that returns an awaitable must be an async def.")
+            if (result := self._outermost(record)) is not None:
+                _check_result(result)
         finally:
             self._job = None
         return self._passed
@@ -99,7 +107,9 @@ class _AsyncStack(_Stack):
             try:
                 result = await layer(record, call_next)
                 if result is not None and isawaitable(result):
-                    await result
+                    result = await result
+                if result is not None:
+                    _check_result(result)
             finally:
                 self._unfinished -= 1
 
