@@ -1,6 +1,7 @@
 """A record as the Kafka client delivers it."""
 
 from collections.abc import Sequence
+from operator import call
 from typing import Any, Protocol
 
 from kpipe.errors import Reject
@@ -77,7 +78,9 @@ _UNREADABLE: list[Header] = []
 def read_headers(message: Message) -> Sequence[Header]:
     """The only safe way to read a message's headers. Raises `Reject` if they cannot be read."""
     try:
-        headers = message.headers()
+        # The client returns a list and sets an exception too. Python notices that in a call from
+        # C, but not in a direct call that it has specialised.
+        headers = call(message.headers)
     except (SystemError, UnicodeDecodeError):
         # The client has cached a list with a hole in it, and reading that crashes the process.
         message.set_headers(headers := _UNREADABLE)

@@ -145,7 +145,9 @@ def test_header_name_that_is_not_utf8_troubles_no_pipeline_that_leaves_headers_a
     assert catch_up(bad_header.stream()) == [1]
 
 
-def test_header_name_that_is_not_utf8_is_rejected_however_often_it_is_read(bad_header):
+def test_header_name_that_is_not_utf8_is_rejected_however_often_it_is_read(bad_header, source):
+    # Python checks calls less once it has run them often.
+    catch_up(source().fill(range(500)).stream().peek(lambda record: record.headers, record=True))
     with pytest.raises(kpipe.PipelineError, match="not UTF-8") as stop:
         catch_up(bad_header.stream().pipe(lambda record: list(record.headers), record=True))
     with pytest.raises(kpipe.Reject, match="not UTF-8"):

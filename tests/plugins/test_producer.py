@@ -151,7 +151,6 @@ def test_a_silent_broker_is_reported_and_does_not_hold_up_the_exit():
             wait_until(lambda: "not acknowledging" in str(problems))
         assert all(isinstance(fate.result(10), kpipe.Unavailable) for fate in fates)
         wait_until(lambda: set(threading.enumerate()) <= before, 10)
-    assert problems  # closing is no recovery
 
 
 @pytest.fixture

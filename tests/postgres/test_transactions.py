@@ -159,8 +159,17 @@ def test_save_that_leaves_out_a_claimed_range_forgets_none_of_its_rows(owner):
     consumer = owner()
     consumer.write(batch(0, 3, 4))
     consumer.claim()
+    consumer.save(Position(1, ((3, 5),)))  # kpipe first saves where it starts
     consumer.save(Position(1, ((3, 4),)))
     assert consumer.stored() == (1, ((3, 5),))
+
+
+def test_starting_position_without_a_range_that_the_log_has_lost_replaces_it(owner):
+    consumer = owner()
+    consumer.write(batch(0, 3, 4))
+    consumer.claim()
+    consumer.save(Position(1, ((3, 4),)))
+    assert consumer.stored() == (1, ((3, 4),))
 
 
 def test_constraint_that_is_checked_at_commit_takes_the_offsets_with_it(db, owner):

@@ -10,6 +10,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer
 from kpipe.arguments import Duration, seconds, topic_name
 from kpipe.embedded import EmbeddedBroker
 from kpipe.layers import Layers
+from kpipe.message import read_headers
 from kpipe.record import TOMBSTONE, Record, record_of
 from kpipe.testing.inputs import as_message, as_records
 
@@ -49,7 +50,7 @@ class Broker(EmbeddedBroker):
                     message.key(),
                     partition=message.partition() if message.key() is None else -1,
                     timestamp=message.timestamp()[1],
-                    headers=list(message.headers() or ()),
+                    headers=list(read_headers(message)),
                     on_delivery=lambda error, _: errors.append(error),
                 )
             if unsent := producer.flush(_TIMEOUT_SECONDS):
