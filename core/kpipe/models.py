@@ -12,6 +12,7 @@ from functools import cache, lru_cache
 from typing import Any, Protocol, get_args
 
 from kpipe.errors import ConfigError, Reject, describe
+from kpipe.masks import dump_unmasked, is_secret, refuse_secrets
 from kpipe.plugins import resolve
 
 _MOST_ERRORS_SHOWN = 5
@@ -20,6 +21,8 @@ _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 class Model(Protocol):
     """Both raise a `Reject` that names the field."""
+
+    cls: Any
 
     def of_data(self, data: Any, /) -> Any: ...
 
@@ -74,10 +77,13 @@ def as_data(value: Any, native_types: Collection[type]) -> Any:
         if not hasattr(part, "model_dump"):
             from pydantic_core import to_jsonable_python
 
+            if is_secret(part):
+                refuse_secrets(value)
+                refuse_secrets(part)  # in a container whose fields have no known names
             return to_jsonable_python(part)
         # Only JSON wants pydantic's own text for bytes, which Protobuf would take for base64.
         mode = "json" if Decimal in native_types else "python"
-        return part.model_dump(mode=mode, by_alias=True, round_trip=True)
+        return dump_unmasked(part, mode, by_alias=True, round_trip=True)
 
     hook = from_pydantic if "pydantic" in sys.modules else None
     return msgspec.to_builtins(value, builtin_types=native_types, str_keys=True, enc_hook=hook)
@@ -96,7 +102,7 @@ class _Msgspec:
         import msgspec
 
         msgspec.json.schema(cls)  # refuses a class that no data could ever match
-        self._cls, self._error, self._bad_json = cls, msgspec.ValidationError, msgspec.DecodeError
+        self.cls, self._error, self._bad_json = cls, msgspec.ValidationError, msgspec.DecodeError
         self._convert: Any = msgspec.convert
         self._decode: Any = msgspec.json.Decoder(cls).decode
         if _has_class_defaults(msgspec.inspect.type_info(cls), set()):
@@ -104,15 +110,15 @@ class _Msgspec:
 
     def of_data(self, data: Any, /) -> Any:
         try:
-            return self._convert(data, self._cls, str_keys=True)
+            return self._convert(data, self.cls, str_keys=True)
         except self._error as error:
-            raise _invalid(self._cls, error) from error
+            raise _invalid(self.cls, error) from error
 
     def of_json(self, text: bytes, /) -> Any:
         try:
             return self._decode(text)
         except self._error as error:
-            raise _invalid(self._cls, error) from error
+            raise _invalid(self.cls, error) from error
         except self._bad_json as error:  # which not every release makes a ValueError
             raise ValueError(str(error)) from error
 
@@ -163,7 +169,7 @@ class _Pydantic:
     def __init__(self, cls: Any) -> None:
         import pydantic
 
-        self._cls, self._error = cls, pydantic.ValidationError
+        self.cls, self._error = cls, pydantic.ValidationError
         self._adapter: Any = pydantic.TypeAdapter(cls)
         self._adapter.rebuild(raise_errors=True)
         self._has_decimals = "'type': 'decimal'" in repr(self._adapter.core_schema)
@@ -204,4 +210,4 @@ class _Pydantic:
             f"{fault['msg']} - at `{'.'.join(map(str, ('$', *fault['loc'])))}`"
             for fault in faults[:_MOST_ERRORS_SHOWN]
         ]
-        raise _invalid(self._cls, "; ".join(shown))
+        raise _invalid(self.cls, "; ".join(shown))

@@ -188,3 +188,12 @@ def test_bad_option_is_refused_when_built_without_being_shown(options):
 def test_installing_the_plugin_imports_no_client():
     code = "import sys, kpipe_http; kpipe_http.kpipe_sinks(); print('httpx' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_secrets_mask_is_not_sent(endpoint, sink):
+    class Login(pydantic.BaseModel):
+        password: pydantic.SecretStr
+
+    with pytest.raises(Reject, match="password` is a secret"):
+        sink()(order(value=Login(password="hunter2")))
+    assert not endpoint.requests

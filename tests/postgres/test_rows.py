@@ -319,3 +319,14 @@ def test_lost_connection_is_an_outage_that_ends_by_itself(own_postgres, entered)
 def test_bad_option_is_refused_when_built(options):
     with pytest.raises(ConfigError):
         PostgresSink(**{"dsn": "host=127.0.0.1", "table": "orders", **options})
+
+
+@both_ways
+def test_a_secrets_mask_is_not_stored(sink, key):
+    class Login(pydantic.BaseModel):
+        id: int
+        password: pydantic.SecretStr
+
+    write = sink("id int PRIMARY KEY, password text", key=key)
+    with pytest.raises(Reject, match="password` is a secret"):
+        write(batch(Login(id=1, password="hunter2")))

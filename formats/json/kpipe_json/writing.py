@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from orjson import Fragment, dumps, loads
 
 from kpipe import Reject
+from kpipe.masks import refuse_secrets
 from kpipe.models import as_data, is_message, protobuf_format
 
 _DEPTH_PER_CALL = 200  # orjson writes 254 levels, though it reads 1,024
@@ -30,6 +32,8 @@ def encoder(*, allow_nan: bool) -> Callable[[Any], bytes]:
         except RecursionError:
             raise Reject("cannot write JSON: it contains itself, or is nested too deeply") from None
         except (TypeError, ValueError) as error:
+            with suppress(RecursionError):
+                refuse_secrets(value)
             raise Reject(f"cannot write JSON: {error}") from None
 
     return encode

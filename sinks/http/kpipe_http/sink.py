@@ -12,6 +12,7 @@ from typing import Any, Self
 import httpx
 
 from kpipe import ConfigError, Record, Unavailable
+from kpipe.masks import dump_unmasked
 from kpipe_http.clients import Clients
 from kpipe_http.responses import HttpError as HttpError
 from kpipe_http.responses import fault_for
@@ -140,7 +141,7 @@ def _identity(record: Record[Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    return value.model_dump(mode="json", by_alias=True) if hasattr(value, "model_dump") else value
+    return dump_unmasked(value, "json", by_alias=True) if hasattr(value, "model_dump") else value
 
 
 def _read_start(response: httpx.Response) -> bytes:

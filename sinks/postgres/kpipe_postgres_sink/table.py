@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from psycopg import RawCursor, errors
 
 from kpipe import TOMBSTONE, ConfigError, Record, Reject
+from kpipe.masks import refuse_secrets
 from kpipe_postgres_offsets.database import Connection, TableName, quoted, quoted_table
 from kpipe_postgres_sink.catalog import Layout, read_layout
 from kpipe_postgres_sink.transaction import Batch
@@ -51,6 +52,7 @@ class Table:
             # No record is blamed for a column that has only just been added or changed.
             connection.execute("ROLLBACK AND CHAIN")
             if self._read_layout(connection) == layout:
+                _name_any_secret(layout, records)
                 raise
             self.write(connection, records)
         except UnicodeEncodeError:
@@ -197,3 +199,11 @@ def _bound(
 
 def _execute(connection: Connection, statement: str, values: list[str | None]) -> None:
     RawCursor(connection).execute(statement.encode(), values, prepare=False)
+
+
+def _name_any_secret(layout: Layout, records: Batch) -> None:
+    """A secret fits no column, but the dumper that refuses it does not know its field."""
+    for record in records:
+        if record.value is not TOMBSTONE:
+            row = fields_of(record.value)
+            refuse_secrets({name: row[name] for name in layout.columns if name in row})
