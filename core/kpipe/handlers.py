@@ -6,8 +6,8 @@ A record can only choose among the types that the user listed. No name is ever i
 import inspect
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
-from typing import Any, get_args, get_origin, get_type_hints
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from kpipe.errors import ConfigError, Reject
 from kpipe.functions import check_function, is_async, name_of, trait
@@ -39,6 +39,8 @@ class Handlers:
         self._check()
         layers = Layers.of(context.format)
         types = _Types(list(self.handlers), self.default is not None)
+        if context.model is not None and self.field is None and self.resolver is None:
+            self._refuse_unreachable(context.model, types)
 
         def branch(key: object, handler: object) -> list[Step]:
             spec = sink(handler, record=self.record)
@@ -66,6 +68,23 @@ class Handlers:
         for option, given in ("header", self.header), ("field", self.field):
             if given is not None and not (isinstance(given, str) and given):
                 raise ConfigError(f"to_handlers: {option} is a name, not {given!r}.")
+
+    def _refuse_unreachable(self, model: Any, types: "_Types") -> None:
+        """A value's own class counts before its header, and the model decides that class."""
+        if get_origin(model) is Annotated:
+            model = get_args(model)[0]
+        classes = get_args(model) if get_origin(model) in (Union, UnionType) else (model,)
+        reached = {types.find(cls) for cls in classes}
+        if None in reached:  # such a value goes by its header, to any handler
+            return
+        for index, key in enumerate(self.handlers):
+            if index not in reached:
+                raise ConfigError(
+                    f"to_handlers would never call the handler for {getattr(key, '__name__', key)}"
+                    f": the source's model= makes every record a "
+                    f"{' or a '.join(cls.__name__ for cls in classes)}. Leave model= out, as each "
+                    "record is validated into its handler's type."
+                )
 
     def _switch(self, types: "_Types", layers: Layers) -> Step:
         if self.resolver is not None:

@@ -159,6 +159,7 @@ def _route(
         producer_config=partial(client.producer_config, config),
         consumes=consumes,
         report=problems.report,
+        model=layers.model.cls if layers.model and _value_is(draft.steps) != "replaced" else None,
     )
     terminal = draft.terminal.build(context, settings.manual_completion)
     sinks = _sink_steps(terminal)

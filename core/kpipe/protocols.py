@@ -84,3 +84,5 @@ class SinkContext:
     consumes: Callable[[str, Mapping[str, Any] | None], bool]
     """Whether the pipeline reads this topic, on the cluster that these overrides lead to."""
     report: Report
+    model: Any = None
+    """The source's `model=`, unless a step may have put another value in its place."""

@@ -56,6 +56,17 @@ def test_a_header_chooses_among_the_listed_types_and_no_others(kafka, topic_of):
     assert "no handler" in garbled
 
 
+def test_a_handler_that_the_sources_model_makes_unreachable_is_refused():
+    handlers = {Created: print, Deleted: print}
+    stream = kpipe.json("t", model=Created)
+    for unchanged in stream, stream.filter(bool):
+        with pytest.raises(kpipe.ConfigError, match="never call the handler for Deleted"):
+            unchanged.to_handlers(handlers)
+    stream.pipe(lambda created: Deleted(created.id)).to_handlers(handlers)
+    stream.to_handlers(handlers, resolver=lambda _: Deleted)
+    kpipe.json("t", model=Created | Paid).to_handlers({Created: print, Paid: print})
+
+
 def test_the_registrys_schema_tells_apart_types_of_the_same_shape(kafka, topic_of, stand_in):
     types = [record("shop.Created", id="long"), record("shop.Deleted", id="long")]
     union, alone = stand_in.add("events-value", types), stand_in.add("shop.Created", types[0])
