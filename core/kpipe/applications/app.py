@@ -199,7 +199,8 @@ class App:
 
     def _report(self, error: PipelineError, handler: Handler) -> None:
         logger = handler.logger
-        logger.error("%s has failed. %s", handler.id, error.args[0], exc_info=error.__cause__)
+        explained = error.explain(f"{self._name_for_commands()}/{handler.id}")
+        logger.error("%s has failed. %s", handler.id, explained, exc_info=error.__cause__)
         if self._exception_handler is None:
             return
         try:
@@ -210,11 +211,25 @@ class App:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By name, as a function is pickled: a spawned process imports its own copy."""
+        if (home := self._home()) is None:
+            raise ConfigError(_WITHOUT_FORK)
+        return _imported, home
+
+    def _home(self) -> tuple[str, str] | None:
+        """The module and the variable that hold this application."""
         for module_name, module in list(sys.modules.items()):
             for name, value in list(getattr(module, "__dict__", {}).items()):
                 if value is self:
-                    return _imported, (module_name, name)
-        raise ConfigError(_WITHOUT_FORK)
+                    return module_name, name
+        return None
+
+    def _name_for_commands(self) -> str:
+        if (home := self._home()) is None:
+            return "APP"
+        module = sys.modules[home[0]]
+        if module.__spec__ is not None and module.__spec__.parent:  # it may import relatively
+            return f"{module.__spec__.name}:{home[1]}"
+        return f"{getattr(module, '__file__', None) or home[0]}:{home[1]}"
 
 
 def _imported(module: str, name: str) -> App:

@@ -4,6 +4,8 @@ import importlib
 import importlib.util
 import logging
 import os
+import re
+import shlex
 import sys
 from pathlib import Path
 from traceback import walk_tb
@@ -11,6 +13,7 @@ from types import ModuleType
 
 import click
 
+from kpipe.applications.app import App
 from kpipe.cli.root import Failure
 from kpipe.cli.terminal import is_users, log_to_stderr, print_users_traceback
 from kpipe.errors import ConfigError, describe
@@ -19,7 +22,28 @@ from kpipe.stream import Stream
 
 
 def load_pipeline(app: str, log_level: int = logging.WARNING) -> Pipeline:
-    return as_pipeline(app, find(app, log_level))
+    """APP may also be `module:app/ID`, one handler of an `App`, or an `App` that has only one."""
+    named = re.fullmatch(r"(.+?:\w+)/(.+)", app)
+    name, id = (named[1], named[2]) if named and not Path(app).is_file() else (app, None)
+    found = find(name, log_level)
+    if isinstance(found, App):
+        found = _handlers_pipeline(name, found, id)
+    elif id is not None:
+        raise click.UsageError(f"{name} is not a kpipe.App, so it has no handler {id!r}.")
+    return as_pipeline(app, found)
+
+
+def _handlers_pipeline(name: str, app: App, id: str | None) -> Pipeline:
+    handlers = app.handlers
+    if not handlers:
+        raise click.UsageError(f"{name} has no handler. Add one with register().")
+    if id is None and len(handlers) == 1:
+        [id] = handlers
+    if id is None or id not in handlers:
+        fault = "has several handlers" if id is None else f"has no handler {id!r}"
+        choices = ", ".join(shlex.quote(f"{name}/{each}") for each in handlers)
+        raise click.UsageError(f"{name} {fault}. Name one: {choices}.")
+    return handlers[id].pipeline
 
 
 def find(app: str, log_level: int) -> object:

@@ -53,5 +53,6 @@ def root() -> None:
     """Run and look after Kafka pipelines.
 
     APP is module:attribute or file.py:attribute, and names a pipeline. It supplies the
-    connection, the formats and the offset store.
+    connection, the formats and the offset store. To look after one handler of a kpipe.App,
+    write module:app/ID.
     """
