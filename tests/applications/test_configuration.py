@@ -7,6 +7,7 @@ import traceback
 import pytest
 
 import kpipe
+from kpipe.plugins import resolve
 from tests.bed.waiting import wait_until
 
 KAFKA = '[kafka]\nbootstrap.servers = "127.0.0.1:1"\ngroup.id = "never-run"\n'
@@ -309,6 +310,8 @@ def test_the_environment_chooses_format_sink_and_deadline(from_environment, kafk
         ({"PROCESSOR_PIPELINE": "add_sorce"}, r"^PROCESSOR_PIPELINE.*Did you mean 'add_source'"),
         ({"PROCESSOR_PIPELINES": "add_source"}, r"Did you mean PROCESSOR_PIPELINE\?"),
         ({"KPIPE_FORMAT": "jsn"}, r"^KPIPE_FORMAT: .*Did you mean 'json'"),
+        ({"KPIPE_FORMAT": "avro"}, r"^KPIPE_FORMAT has no schema.*Set KPIPE_REGISTRY"),
+        ({"KPIPE_FORMAT": "avro", "KPIPE_REGISTRY": "nowhere"}, r"^KPIPE_REGISTRY: "),
         ({"KPIPE_SINK": "kafka"}, r"^KPIPE_SINK: The option 'topic' is missing"),
         ({"SHUTDOWN_TIMEOUT_SEC": "5s"}, r"^SHUTDOWN_TIMEOUT_SEC: It must be a number"),
         ({"METRICS_INTERVAL_SEC": "-1"}, r"^METRICS_INTERVAL_SEC: "),
@@ -320,3 +323,29 @@ def test_the_environment_chooses_format_sink_and_deadline(from_environment, kafk
 def test_a_mistake_in_the_environment_names_its_variable(from_environment, variables, message):
     with pytest.raises(kpipe.ConfigError, match=message):
         from_environment(**variables)
+
+
+def test_the_environment_names_a_schema_registry(from_environment):
+    pipeline = from_environment(KPIPE_FORMAT="avro", KPIPE_REGISTRY="http://127.0.0.1:1")
+    [route] = pipeline.plan.routes
+    assert route.reading.value.framed
+
+
+def test_a_sinks_codecs_and_formats_are_written_as_a_sources(load, kafka, topic_of):
+    topic, out = topic_of([{"id": 1}], key=b"k"), kafka.topic()
+    load(
+        f"""
+        kafka = {{ "bootstrap.servers" = "{kafka.bootstrap_servers}", "group.id" = "{topic}" }}
+        sources = [{{ topics = "{topic}", key_format = "string" }}]
+
+        [[sinks]]
+        use = "kafka"
+        topic = "{out}"
+        format = {{ use = "json", allow_nan = true }}
+        key_format = {{ use = "json" }}
+        codecs = [{{ use = "zstd", level = 3 }}]
+        """
+    ).run(until_caught_up=True)
+    [message] = kafka.read(out)
+    assert message.key() == b'"k"'
+    assert resolve("codecs", "zstd").decode(message.value()) == b'{"id":1}'

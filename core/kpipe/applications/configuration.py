@@ -98,6 +98,10 @@ def _route(
 def _sink(given: object, folder: Path) -> terminals.SinkSpec:
     name, options = _named(given)
     options |= _formats({k: v for k, v in options.items() if isinstance(v, Mapping)}, folder)
+    if "codecs" in options:
+        options["codecs"] = _codecs(options["codecs"])
+    if isinstance(options.get("registry"), Mapping):
+        options["registry"] = _schema_registry(options["registry"])
     limits = options.pop("batch", None)
     if "config" in options:
         options["config"] = kafka_settings(_table(options["config"]))
@@ -137,16 +141,21 @@ def _formats(table: Table, folder: Path) -> dict[str, Any]:
 
 def _reading(source: Table, folder: Path) -> dict[str, Any]:
     reading = _formats({"format": "json", **source}, folder)
-    with at("codecs"):
-        codecs = _listed(source.get("codecs", []))
-        reading["codecs"] = [build_plugin("codecs", *_named(codec)) for codec in codecs]
+    reading["codecs"] = _codecs(source.get("codecs", []))
     if "registry" in source:
-        with at("registry"):
-            given = source["registry"]
-            table = {"url": given} if isinstance(given, str) else _table(given)
-            name, options = _named({"use": "confluent", **table})
-            reading["registry"] = build_plugin("schema_resolvers", name, options)
+        reading["registry"] = _schema_registry(source["registry"])
     return reading
+
+
+def _codecs(given: object) -> list[Any]:
+    with at("codecs"):
+        return [build_plugin("codecs", *_named(codec)) for codec in _listed(given)]
+
+
+def _schema_registry(given: object) -> Any:
+    with at("registry"):
+        table = {"url": given} if isinstance(given, str) else _table(given)
+        return build_plugin("schema_resolvers", *_named({"use": "confluent", **table}))
 
 
 def split(text: str) -> list[str]:

@@ -16,13 +16,14 @@ _CONSUMER_KEYS = {
 }
 _VARIABLES = (
     *("KAFKA_BOOTSTRAP_SERVERS", "KAFKA_CONSUMER_GROUP", "KAFKA_TOPIC", "PROCESSOR_PIPELINE"),
-    *("KPIPE_FORMAT", "KPIPE_SINK", *_CONSUMER_KEYS),
+    *("KPIPE_FORMAT", "KPIPE_REGISTRY", "KPIPE_SINK", *_CONSUMER_KEYS),
 )
 # How an error's place in the tables reads as a variable.
 _PLACES = {
     "steps": "PROCESSOR_PIPELINE",
     "sinks[1]": "KPIPE_SINK",
     "sources[1]: format": "KPIPE_FORMAT",
+    "sources[1]: registry": "KPIPE_REGISTRY",
     "sources[1]": "KAFKA_TOPIC",
     **{f"consumer: {key}": name for name, key in _CONSUMER_KEYS.items()},
 }
@@ -40,6 +41,7 @@ def pipeline_from_environment(registry: Registry) -> Pipeline:
         "sources": {
             "topics": given["KAFKA_TOPIC"],
             "format": _named(given, "KPIPE_FORMAT", "json"),
+            **({"registry": given["KPIPE_REGISTRY"]} if "KPIPE_REGISTRY" in given else {}),
         },
         "steps": split(given.get("PROCESSOR_PIPELINE", "")),
         "sinks": _named(given, "KPIPE_SINK", "console"),
@@ -48,6 +50,12 @@ def pipeline_from_environment(registry: Registry) -> Pipeline:
         return build(document, registry, Path())
     except ConfigError as error:
         message = str(error)
+        if "The source has no schema to read with" in message:
+            raise ConfigError(
+                "KPIPE_FORMAT has no schema to read with. Set KPIPE_REGISTRY to a Schema "
+                "Registry's URL, or KPIPE_FORMAT_SCHEMA_FILE to a schema's file (for Protobuf, "
+                "of one message type)."
+            ) from None
         for place, variable in _PLACES.items():
             if message.startswith(place):
                 raise ConfigError(variable + message.removeprefix(place)) from None

@@ -62,7 +62,8 @@ def run(
     """Run a pipeline, or a kpipe.App.
 
     With neither APP nor --config, the environment describes it: KAFKA_BOOTSTRAP_SERVERS,
-    KAFKA_CONSUMER_GROUP, KAFKA_TOPIC, PROCESSOR_PIPELINE, KPIPE_FORMAT and KPIPE_SINK.
+    KAFKA_CONSUMER_GROUP, KAFKA_TOPIC, PROCESSOR_PIPELINE, KPIPE_FORMAT, KPIPE_REGISTRY and
+    KPIPE_SINK.
 
     SIGINT or SIGTERM stops it gracefully, and a second signal at once.
     """
