@@ -16,6 +16,8 @@ class OperatingOptions(Settable):
     def with_metrics(self, instrument: str | Instrument = "otel", **options: Any) -> Self:
         """Adds an instrument: a plugin's name with its options, or an object."""
         built = resolve("instruments", instrument, **options)
+        if hasattr(built, "get_meter") and not hasattr(built, "watch"):
+            raise ConfigError("Give a provider by name: with_metrics(meter_provider=provider).")
         if not hasattr(built, "watch"):
             raise ConfigError(f"An instrument has a method watch, and {built!r} has not.")
         return self._set(instruments=(built,))
@@ -23,6 +25,8 @@ class OperatingOptions(Settable):
     def with_tracer(self, tracer: str | Tracer = "otel", **options: Any) -> Self:
         """Runs each record in a span, and passes its context on to Kafka output."""
         built = resolve("instruments", tracer, **options)
+        if hasattr(built, "get_tracer") and not hasattr(built, "trace"):
+            raise ConfigError("Give a provider by name: with_tracer(tracer_provider=provider).")
         if not (hasattr(built, "trace") and hasattr(built, "batch")):
             raise ConfigError(f"A tracer has methods trace and batch, and {built!r} has not.")
         return self._set(tracer=built)

@@ -90,3 +90,13 @@ def test_the_demo_serves_two_working_instances_on_loopback(monkeypatch):
             assert demo.wait(30) == 0
         finally:
             demo.kill()
+
+
+def test_status_fails_with_the_wrong_secret(site, run):
+    site.start()
+    wait_until(lambda: json.loads(run("admin status --json")))
+    line = ["admin", "status", "--bootstrap-servers", site.kafka.bootstrap_servers]
+    environment = {"KPIPE_ADMIN_TOPIC": site.admin_topic, "KPIPE_ADMIN_SECRET": SECRET + "x"}
+    result = CliRunner().invoke(root, line, env=environment)
+    assert result.exit_code == 1
+    assert "signed with another secret" in result.output

@@ -37,6 +37,8 @@ class Admin:
 class Agent:
     """Serves one run. Nothing that goes wrong in here after the start stops the pipeline."""
 
+    name = "the admin channel"
+
     def __init__(self, admin: Admin, handle: Handle) -> None:
         self._admin, self._handle, self._plan = admin, handle, handle.plan
         self._telemetry = Telemetry(handle, admin.interval)

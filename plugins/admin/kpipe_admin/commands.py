@@ -126,8 +126,11 @@ def status(fleet: "Fleet", as_json: bool) -> None:
     """List groups, consumers, instances and partitions."""
     from kpipe_admin.screen import show_status
 
+    consumers = fleet.consumers()
+    if not consumers and fleet.hears_another_secret():
+        raise Failure(f"{fleet.explain_silence()} Check KPIPE_ADMIN_SECRET.")
     if as_json:
-        click.echo(json.dumps([each.model_dump(mode="json") for each in fleet.consumers()]))
+        click.echo(json.dumps([each.model_dump(mode="json") for each in consumers]))
     else:
         show_status(fleet)
 

@@ -144,6 +144,10 @@ class Fleet:
         """Time, rate and lag, for up to 15 minutes since this fleet connected."""
         return self._roster.history(group, consumer)
 
+    def hears_another_secret(self) -> bool:
+        """Whether the admin topic has messages that this fleet's secret did not sign."""
+        return self._channel.unsigned > 0
+
     def explain_silence(self) -> str:
         """Why there may be no consumer."""
         text = f"No instance reports on {self._channel.topic}."

@@ -76,6 +76,8 @@ class HealthServer:
 
 
 class _Watch:
+    name = "the health server"
+
     def __init__(self, sampler: Sampler, showing: AbstractContextManager[None]) -> None:
         self.record_duration = sampler.record_duration
         self._showing = showing
