@@ -30,7 +30,7 @@ class ConsumerSettings:
     backpressure_low: int = 7_000
     backpressure_bytes: int = 256 << 20
     poll_timeout: float = 0.1
-    max_poll_records: int = 2_000
+    max_poll_records: int = 5_000
     commit_interval: float = 1.0
     shutdown_timeout: float = 25.0
     revoke_timeout: float = 10.0

@@ -87,9 +87,13 @@ class Batcher:
             if room == 0:
                 break
             lanes[lane] = None
-            part += outputs[:room]
-            self._taken[lane] = outputs[room:]
-            self._free_count -= len(outputs)
+            part += outputs
+            later = self._taken[lane] = []
+            if len(outputs) > room:
+                later += part[self.size :]
+                del part[self.size :]
+                self._free_count -= len(later)
+        self._free_count -= len(part)
         for lane in lanes:
             del self._free[lane]
         if self._free_count < self.size:

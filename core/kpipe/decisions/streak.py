@@ -57,7 +57,7 @@ class Streak:
         if not reached:
             return
         job, partition = self.job, self.job.partition
-        *finished, current = self._first, *messages[:reached]
+        finished, current = [self._first, *messages[: reached - 1]], messages[reached - 1]
         if filtered and filtered[-1] is current:
             filtered.pop()
         if handed and handed[-1].message is current:

@@ -146,7 +146,8 @@ async def run_chain(
             elif not passed:
                 streak.filtered.append(job.message)
             if (message := next(streak.upcoming, None)) is not None:
-                job.message, link, envelope, handed = message, None, None, None
+                job.message = message
+                link = envelope = handed = None
                 continue
         if handed is not None:
             job.open_outputs().pending.append(handed)

@@ -1,7 +1,9 @@
 """Composes a route's steps, once for a run, into links that a worker follows."""
 
 from collections.abc import Coroutine, Sequence
+from inspect import getattr_static, isfunction
 from itertools import groupby
+from types import MethodType
 from typing import Any
 
 from kpipe.decisions.batches import Batcher
@@ -114,7 +116,10 @@ class _Composer:
         return made
 
     def _adapt(self, fn: Call, nonblocking: bool, may_run_inline: bool = True) -> Call:
-        if nonblocking or is_async(fn):
+        awaits = is_async(fn)
+        if isfunction(method := getattr_static(type(fn), "__call__", None)):
+            fn = MethodType(method, fn)  # quicker than calling the object
+        if nonblocking or awaits:
             return fn
         timed = self._route.policy.timeout is not None
         return self._host.adapt(fn, may_run_inline=may_run_inline and not timed)
