@@ -37,7 +37,8 @@ class BatchOutcome:
     ) -> None:
         """The call returned, with the errors of some records by index, or raised."""
         batch.batcher.running.remove(batch)
-        self._dispatcher.careful = self._dispatcher.alert = True
+        self._dispatcher.careful = True
+        self._dispatcher.alert |= failed != {} or batch.after_return is not None
         if batch.after_return is not None:
             batch.after_return()
             batch.after_return = None
@@ -57,6 +58,7 @@ class BatchOutcome:
             bad_data = all(isinstance(error, Reject) for error in failed.values())
             self._judge.end_probe(batch, None if bad_data else False, now)
         self._proceed(batch, self._answer(batch, failed, now))
+        self._dispatcher.look_at(batch.batcher, now)
 
     def time_out(self, batch: Batch, error: BaseException, now: float) -> None:
         """Fails the attempt now. Nothing else of its lanes is sent until the call returns."""

@@ -98,8 +98,6 @@ class Dispatcher:
             self.careful = self.tripped or held or batch_due or bool(self._set_aside)
         task = self._take_probe(now) if self.tripped else self._take_call(now)
         self.ask_for_timer(now)
-        if type(task) is Batch and self.has_work(now):  # which now needs another worker
-            self.alert = True
         return task
 
     def ask_for_timer(self, now: float) -> None:

@@ -162,6 +162,8 @@ class Worker:
                 if type(task) is Job:
                     outcome = await run_chain(task, None, None, None, driver, streak)
                 elif type(task) is Batch:
+                    if driver.awake < driver.limit and driver.has_work():
+                        driver.kick()  # this worker left a job for the batch
                     outcome = await write_batch(task, driver)
                 elif type(task) is Chore:
                     outcome = await self._tell_observers(task)
