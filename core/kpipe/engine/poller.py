@@ -47,6 +47,7 @@ class Poller:
         self._expecting = False  # a partition waits for something other than records
         self._next_review_at = self._rests_until = 0.0
         self._pauses_to_rest = False
+        self._most_records = 1  # until one has shown how large they are
         self._warned_of_keyless = settings.mode != "key_ordered" or settings.concurrency == 1
 
     def run(self) -> None:
@@ -89,13 +90,15 @@ class Poller:
             desk.poller_bell.wait(_SHORT_WAIT_SECONDS)
             return
         # consume() would wait for its whole count, and poll() is slow for many.
-        messages = membership.consumer.consume(min(allowance, self._settings.max_poll_records), 0)
+        messages = membership.consumer.consume(min(allowance, self._most_records), 0)
         if not messages and not membership.changed:
             hurried = served or self._expecting or self.flow.heavy or membership.until_caught_up
             longest = _SHORT_WAIT_SECONDS if hurried else _LONGEST_WAIT_SECONDS
             message = membership.consumer.poll(min(self._settings.poll_timeout, longest))
             messages = [] if message is None else [message]
         if messages:
+            if messages[0].error() is None:
+                self._most_records = self._settings.max_poll_records
             received = counts.received
             self._intake.take(messages)
             if desk.batch_delay and counts.received > received:
