@@ -29,7 +29,7 @@ def test_every_promise_holds_under_faults(first):
         run_seed(seed)
 
 
-@pytest.mark.parametrize("seed", [5073, 14177, 25840, 29273, 61821, 67899, 97312])
+@pytest.mark.parametrize("seed", [5073, 14177, 25840, 29273, 61821, 67899, 87324, 97312])
 def test_a_rare_story_that_once_broke_a_promise(seed):
     run_seed(seed)
 

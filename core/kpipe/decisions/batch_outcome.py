@@ -122,13 +122,18 @@ class BatchOutcome:
 
     def _give_up(self, output: Delivery, failure: Failure, stalled: _Stalled, now: float) -> None:
         job, policy = output.job, output.job.partition.route.policy
-        if (policy.dead_letters or policy.skip_failed) and not is_fatal(failure.error):
+        stops = is_fatal(failure.error) or not policy.may_let_go
+        # With several sinks, each could wait for a handler that waits for the other.
+        if not stops and (policy.dead_letters or policy.skip_failed or policy.sinks > 1):
             self._settlement.answer(output, failure, now)
             return
         # The pipeline may stop at this record, and then nothing of its lane may have passed it.
         stalled.lanes[output.lane] = None
         stalled.undecided += 1
         job.partition.when_let_go.setdefault(job.offset, []).append(partial(self._decided, stalled))
+        if stops:
+            self._settlement.fail(job, (failure,), now)
+            return
         others = [other for other in job.open_outputs().pending if other.batcher is output.batcher]
         self._settlement.answer(output, failure, now)
         for other in others:

@@ -178,8 +178,6 @@ class Settlement:
             history.error, history.step = failure.error, failure.step
         elif (delay := self._judge.judge(job, failure, history, now)) is not None:
             partition.lanes.enqueue(job)
-            # A batch sink that gave it up waits for its end, which may wait for that sink's lane.
-            partition.let_go(job.offset)
             self._judge.wait(delay, partial(self.release, partition, job.lane), now)
             return
         error = history.error or failure.error
