@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import signal
 import sys
 
@@ -16,7 +15,8 @@ freezes = [signal.SIGSTOP]
 def insert(connection, orders):
     connection.cursor().executemany("INSERT INTO orders VALUES (%(id)s, 'frozen')", orders)
     if freezes:
-        os.kill(os.getpid(), freezes.pop())
+        # To this thread: sent to the process, it could arrive after the commit.
+        signal.raise_signal(freezes.pop())
 
 
 logging.basicConfig(level=logging.INFO)
