@@ -218,9 +218,10 @@ class Producer:
         # The client lets go of the GIL between any two reports, so this thread would wait for a
         # busy sender again and again. It serves only those that no `send` has come for.
         pause = _BUSY_PAUSE_SECONDS
+        resender, watch = self._resender, self._watch  # it may outlast its run, into the next
         while not closing.is_set():
             self._due = True
-            if len(client) or self._resender.active:
+            if len(client) or resender.active:
                 time.sleep(pause)
             elif self._cold and self._refusal is None:
                 self._warm_up(client)
@@ -230,20 +231,20 @@ class Producer:
             if self._refusal is not None:
                 client.purge(blocking=False)
             is_stalled = self._due and not self._serve_reports(client)
-            if self._resender.active:
+            if resender.active:
                 with self._serving:
-                    self._resender.step(others_in_flight=len(client) > 0)
+                    resender.step(others_in_flight=len(client) > 0)
                 is_stalled = not self._answered
             pause = min(pause * 1.2, _IDLE_PAUSE_SECONDS) if is_stalled else _BUSY_PAUSE_SECONDS
             if self._answered:
                 self._answered = False
-                self._watch.has_connected = self._watch.has_progressed = True
-            if not self._resender.active:
+                watch.has_connected = watch.has_progressed = True
+            if not resender.active:
                 self._offer_room()
-            self._watch.review()
+            watch.review()
         with self._serving:
             close_client(client)
-            self._resender.close(self._refused())
+            resender.close(self._refused())
 
     def _warm_up(self, client: Any) -> None:
         topic = self._cold.pop()

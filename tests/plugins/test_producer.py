@@ -22,7 +22,7 @@ SCRAM = "SCRAM-SHA-256"
 class Problems(dict):
     def __call__(self, subject, problem):
         if problem is None:
-            del self[subject]
+            self.pop(subject, None)
         else:
             self[subject] = problem
 
