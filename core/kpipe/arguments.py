@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from datetime import timedelta
+from typing import TypeGuard
 
 from kpipe.errors import ConfigError
 
@@ -30,8 +31,12 @@ def positive_count(what: str, given: int, *, zero: bool = False) -> int:
     return given
 
 
+def is_topic_name(given: object) -> TypeGuard[str]:
+    return isinstance(given, str) and _TOPIC.fullmatch(given) is not None
+
+
 def topic_name(given: object) -> str:
-    if not isinstance(given, str) or not _TOPIC.fullmatch(given):
+    if not is_topic_name(given):
         shown = "A dict" if isinstance(given, Mapping) else repr(given)  # a config holds secrets
         raise ConfigError(
             f"{shown} is not a topic's name, which has up to 249 letters, digits, '.', '_' and "

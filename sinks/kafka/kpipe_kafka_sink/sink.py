@@ -1,6 +1,5 @@
 """Chooses each record's topic and key, and hands it to the producer."""
 
-import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import lru_cache
@@ -8,12 +7,11 @@ from inspect import isawaitable
 from typing import Any, Self
 
 from kpipe import TOMBSTONE, ConfigError, Record, Reject, SinkContext, operators
+from kpipe.arguments import is_topic_name
 from kpipe.functions import check_function
 from kpipe.producer import Producer
 from kpipe_kafka_sink.encoding import OWN_KEY, Encoding
 from kpipe_kafka_sink.output import Output
-
-_LEGAL_TOPIC = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}")
 
 
 class KafkaSink:
@@ -127,7 +125,7 @@ def _chooser(
 
 
 def _fault_in_name(topic: object) -> str | None:
-    if isinstance(topic, str) and _LEGAL_TOPIC.fullmatch(topic):
+    if is_topic_name(topic):
         return None
     shown = "a dict" if isinstance(topic, Mapping) else repr(topic)  # a config holds secrets
     return f"{shown:.300} is not a topic's name: use 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'."
