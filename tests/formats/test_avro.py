@@ -17,6 +17,8 @@ from tests.formats.samples import MONEY, TIMESTAMP, logical, prefix, record
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 CREATED, DELETED = record("Created", id="long"), record("Deleted", id="long")
+PAIR = {"type": "fixed", "name": "Pair", "size": 2}
+STATE = {"type": "enum", "name": "State", "symbols": ["NEW", "PAID"]}
 longs = st.integers(-(2**63), 2**63 - 1)
 
 SCALARS = [
@@ -59,7 +61,10 @@ def test_round_trip(data):
     schema, values = data.draw(schemas())
     value = data.draw(values)
     avro, container = Avro(schema), Avro(schema, container=True)
-    assert avro.decode(avro.encode(value)) == value
+    encoded = avro.encode(value)
+    assert avro.decode(encoded) == value
+    with pytest.raises(Reject):
+        avro.decode(encoded[: data.draw(st.integers(0, len(encoded) - 1))])
     assert Avro(container=True).decode(container.encode([value, value])) == [value, value]
 
 
@@ -104,6 +109,43 @@ def test_no_schema_is_a_fault_of_configuration():
 def test_bytes_that_do_not_decode_exactly_are_rejected(data, said):
     with pytest.raises(Reject, match=said):
         Avro(record(id="long", name="string")).decode(data)
+
+
+@pytest.mark.parametrize(
+    ("schema", "data", "said"),
+    [
+        ("string", b"\x01", "negative"),
+        ("bytes", Avro("long").encode(2**62), "ends too soon"),
+        ("double", bytes(7), "ends too soon"),
+        ("long", b"\x80" * 10 + b"\0", "more than ten bytes"),
+        (STATE, b"\x04", "no symbol 2"),
+        (["null", "long"], b"\x01\0", "negative"),
+        (["null", "long"], b"\x04", "no branch 2"),
+        ({"type": "array", "items": PAIR}, Avro("long").encode(2**40), "ends too soon"),
+    ],
+)
+def test_an_impossible_length_or_index_is_rejected(schema, data, said):
+    with pytest.raises(Reject, match=said):
+        Avro(schema).decode(data)
+
+
+def test_an_array_may_come_in_blocks_that_state_their_length():
+    assert Avro({"type": "array", "items": "long"}).decode(b"\x03\x04\2\4\2\6\0") == [1, 2, 3]
+
+
+def test_any_name_is_only_a_name():
+    name = "a'\"\\\n{0}é"
+    value = {name: name, "data": 1, "at": 2}
+    avro = Avro(record(**{name: "string"}, data="long", at="long"))
+    assert avro.decode(avro.encode(value)) == value
+
+
+def test_a_schema_may_be_deep_and_a_union_wide():
+    schema, value = [record(f"R{n}", **{f"f{n}": "long"}) for n in range(300)], {"f299": 2**40}
+    for _ in range(40):
+        schema, value = {"type": "array", "items": schema}, [value]
+    avro = Avro(schema)
+    assert avro.decode(avro.encode(value)) == value
 
 
 def test_trailing_bytes_can_be_allowed():
@@ -200,6 +242,13 @@ def evolve(value, written, wanted):
         (["null", "long"], 0, ["null", TIMESTAMP], EPOCH),
         (TIMESTAMP, EPOCH, "long", 0),
         (TIMESTAMP, 1000, logical("long", "timestamp-micros"), EPOCH.replace(second=1)),
+        (TIMESTAMP, EPOCH, "double", 0.0),
+        ("int", 1, ["double", "int"], 1),
+        ("int", 1, ["null", "double"], 1.0),
+        ("string", "é", "bytes", b"\xc3\xa9"),
+        ("bytes", b"\xc3\xa9", "string", "é"),
+        (STATE, "PAID", STATE | {"symbols": ["OTHER", "NEW"], "default": "OTHER"}, "OTHER"),
+        ([CREATED, DELETED], ("shop.Deleted", {"id": 7}), DELETED, {"id": 7}),
         ("bytes", b"\x01", MONEY, Decimal("0.01")),
         (
             {"type": "array", "items": record("Old", at="long")},
@@ -210,7 +259,23 @@ def evolve(value, written, wanted):
     ],
 )
 def test_the_readers_schema_decides_the_python_type(written, value, wanted, expected):
-    assert evolve({"it": value}, record(it=written), record(it=wanted)) == {"it": expected}
+    found = evolve({"it": value}, record(it=written), record(it=wanted))["it"]
+    assert (found, type(found)) == (expected, type(expected))
+
+
+def test_fields_are_matched_by_name_or_alias_and_the_rest_stepped_over():
+    written = record(never=TIMESTAMP, old="long", gone={"type": "map", "values": STATE}, id="long")
+    wanted = record(id="long", new="long")
+    wanted["fields"][1]["aliases"] = ["old"]
+    value = {"never": 2**63 - 1, "old": 1, "gone": {"a": "NEW"}, "id": 7}
+    assert evolve(value, written, wanted) == {"id": 7, "new": 1}
+
+
+def test_no_two_records_share_a_default():
+    avro = Avro(record(id="long", tags=({"type": "array", "items": "string"}, [])))
+    decode = avro.reader(Schema("AVRO", json.dumps(record(id="long"))), ()).decode
+    decode(b"\0")["tags"].append("seen")
+    assert decode(b"\0")["tags"] == []
 
 
 def test_defaults_arrive_as_their_logical_types():
@@ -235,6 +300,10 @@ def test_defaults_arrive_as_their_logical_types():
 def test_an_incompatible_writer_is_rejected_by_the_field():
     with pytest.raises(Reject, match=r"cannot read the writer's.*name"):
         evolve({"id": 7}, record(id="long"), record(id="long", name="string"))
+    with pytest.raises(Reject, match="field id cannot take a long"):
+        evolve({"id": 7}, record(id="long"), record(id="int"))
+    with pytest.raises(Reject, match="State lacks PAID"):
+        evolve("PAID", STATE, STATE | {"symbols": ["NEW"]})
 
 
 def test_a_catalog_resolves_names_across_its_files(tmp_path):
@@ -269,6 +338,11 @@ def test_a_container_is_read_whole_or_rejected(codec):
     for damaged in data[:-20], data[:-1] + bytes([data[-1] ^ 1]), data[1:]:
         with pytest.raises(Reject):
             Avro(container=True).decode(damaged)
+
+
+def test_a_container_with_a_huge_schema_is_rejected():
+    with pytest.raises(Reject, match="schema cannot be used: it has more than 1,048,576 bytes"):
+        Avro(container=True).decode(container_file(CREATED | {"doc": "x" * 2**20}, []))
 
 
 def test_a_container_of_values_without_bytes_is_rejected():

@@ -16,6 +16,7 @@ from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
 from kpipe import Reject
 from kpipe.schemas import Schema
+from kpipe_avro.decoder import Decoder
 from kpipe_avro.parsed import Parsed
 from kpipe_avro.reading import Reading, unreadable
 from kpipe_avro.schema import Node, from_registry
@@ -26,6 +27,7 @@ else:
     from backports import zstd
 
 MAGIC = b"Obj\x01"
+_MAX_SCHEMA_BYTES = 1 << 20  # one of this size takes seconds to compile
 
 
 def _layout(name: str, **types: Node) -> Node:
@@ -68,7 +70,7 @@ class ContainerReader:
         file = BytesIO(data)
         file.seek(len(MAGIC))
         header: Any = schemaless_reader(file, _HEADER)
-        read, parsed = self._prepare(header["meta"]["avro.schema"])
+        read = self._prepare(header["meta"]["avro.schema"])
         codec = header["meta"].get("avro.codec", b"null")
         records: list[Any] = []
         room = self._max_bytes
@@ -78,20 +80,28 @@ class ContainerReader:
                 raise Reject("The Avro container is damaged: a block has the wrong sync marker.")
             content = self._decompress(codec, block["data"], room)
             room -= len(content)
-            stream = BytesIO(content)
-            records += [read(stream, parsed.root) for _ in range(block["count"])]
-            if stream.tell() != len(content):
+            end, count = 0, block["count"]
+            if count > len(content):  # every record takes a byte
+                raise EOFError
+            for _ in range(count):
+                record, end = read(content, end)
+                records.append(record)
+            if end > len(content):
+                raise EOFError
+            if end < len(content):
                 raise Reject("The Avro container is damaged: a block has bytes left over.")
         return records
 
-    def _prepare_anew(self, text: bytes) -> tuple[Callable[..., Any], Parsed]:
+    def _prepare_anew(self, text: bytes) -> Decoder:
         try:
-            read, parsed = self._reading.from_stream(from_registry(Schema("AVRO", text.decode())))
+            if len(text) > _MAX_SCHEMA_BYTES:
+                raise ValueError(f"it has more than {_MAX_SCHEMA_BYTES:,} bytes")
+            parsed = Parsed(from_registry(Schema("AVRO", text.decode())))
             if parsed.takes_no_bytes(parsed.root):
                 raise ValueError("its values take no bytes, so a block could claim billions")
+            return self._reading.decoder(parsed)
         except Exception as error:
             raise Reject(f"The Avro container's schema cannot be used: {error}.") from error
-        return read, parsed
 
     def _decompress(self, codec: bytes, data: bytes, room: int) -> bytes:
         if codec == b"snappy":

@@ -1,31 +1,43 @@
-"""A schema as fastavro runs it, mended where fastavro would give wrong values."""
+"""A schema that fastavro has checked, with its names, its defaults and its logical types."""
 
+from collections.abc import Callable
 from decimal import MAX_PREC
-from typing import Any
+from typing import Any, cast
 
 from fastavro import parse_schema
 from fastavro.read import LOGICAL_READERS
 
-from kpipe_avro.schema import RECORDS, Node, dicts_in, kind_of, name_of, slots_of
+from kpipe_avro.schema import RECORDS, Node, dicts_in, kind_of, name_of
 
 BOX_FIELD = "value"
+
+_KINDS_OF_DEFAULT: dict[type, tuple[str, ...]] = {
+    bool: ("boolean",),
+    int: ("int", "long", "float", "double"),
+    float: ("float", "double"),
+    str: ("string", "bytes", "enum", "fixed"),
+    list: ("array",),
+    dict: ("map", *RECORDS),
+}
 
 
 class Parsed:
     """A private copy of a whole schema.
 
     fastavro parses anything but a record again on each call. So when `boxed`, `root` is a record
-    with the schema as its one field, which has the same bytes.
+    with the schema as its one field, which has the same bytes. `top` is the schema itself.
     """
 
-    def __init__(self, schema: Node, *, boxed: bool = False) -> None:
-        self.boxed = boxed or kind_of(schema) not in RECORDS
+    def __init__(self, schema: Node) -> None:
+        self.boxed = kind_of(schema) not in RECORDS
         if self.boxed:
             fields = [{"name": BOX_FIELD, "type": schema}]
             schema = {"type": "record", "name": "KpipeBox", "fields": fields}
         self.names: dict[str, Node] = {}
         # Java has long accepted defaults of the wrong type, so registries hold such schemas.
-        self.root: Node = parse_schema(schema, self.names, _ignore_default_error=True)
+        root = cast(Node, parse_schema(schema, self.names, _ignore_default_error=True))
+        self.root: Node = root
+        self.top: Node = root["fields"][0]["type"] if self.boxed else root
         for node in dicts_in(self.root):
             if node["type"] == "array" and self.takes_no_bytes(node["items"]):
                 raise ValueError(
@@ -34,6 +46,8 @@ class Parsed:
                 )
             if node.get("logicalType") == "duration":
                 del node["logicalType"]  # fastavro would take a month to be 30 days
+            elif node.get("logicalType") == "uuid" and node.get("size", 16) != 16:
+                del node["logicalType"]
 
     def definition(self, node: Node) -> Node:
         return self.names.get(node, node) if isinstance(node, str) else node
@@ -50,11 +64,6 @@ class Parsed:
         for node in dicts_in(self.root):
             node.pop("logicalType", None)
 
-    def never_round_decimals(self) -> None:
-        for node in dicts_in(self.root):
-            if node.get("logicalType") == "decimal":
-                node["precision"] = MAX_PREC
-
     def default(self, value: Any, node: Node) -> Any:
         """A default, which is JSON, as the value that reading it from bytes would give."""
         node = self.definition(node)
@@ -62,7 +71,9 @@ class Parsed:
         if value is None:
             return None
         if kind == "union":
-            return self.default(value, next(b for b in node if kind_of(b) != "null"))
+            branches = [self.definition(branch) for branch in node if kind_of(branch) != "null"]
+            kinds = _KINDS_OF_DEFAULT.get(type(value), ())
+            return self.default(value, min(branches, key=lambda b: kind_of(b) not in kinds))
         if kind == "array":
             return [self.default(item, node["items"]) for item in value]
         if kind == "map":
@@ -76,82 +87,18 @@ class Parsed:
             return float(value)
         if kind in ("bytes", "fixed"):
             value = value.encode("latin-1")
-        convert: Any = LOGICAL_READERS.get(f"{kind}-{logical_type_of(node)}")
-        return convert(value, node, None) if convert else value
+        convert = converter_of(node)
+        return convert(value) if convert else value
 
 
 def logical_type_of(node: Node) -> str | None:
     return node.get("logicalType") if isinstance(node, dict) else None
 
 
-def follow_reader(writer: Parsed, reader: Parsed) -> None:
-    """Makes each value's Python type depend on the reader's schema alone.
-
-    fastavro converts by the writer's logical types, and leaves defaults unconverted. Mending the
-    two schemas once costs nothing per record. Where both have a logical type, the writer's
-    stays: it has the unit or scale that the bytes are in.
-    """
-    visited: set[tuple[str, str]] = set()
-    defaults: list[tuple[Node, Any]] = []
-
-    def visit(written: Node, wanted: Node) -> Node:
-        if isinstance(written, list):
-            return [visit(branch, wanted) for branch in written]
-        old = writer.definition(written)
-        new = _counterpart(old, wanted, reader)
-        if new is None:
-            return written
-        if kind_of(old) in RECORDS:
-            if (old["name"], new["name"]) not in visited:
-                visited.add((old["name"], new["name"]))
-                visit_fields(old, new)
-        elif slots_of(old):
-            [(_, slot)] = slots_of(old)
-            old[slot] = visit(old[slot], new[slot])
-        elif bool(logical_type_of(old)) != bool(logical_type_of(new)):
-            if kind_of(old) != "fixed":
-                return new
-            old.pop("logicalType", None)
-            old |= {key: new[key] for key in ("logicalType", "precision", "scale") if key in new}
-        return written
-
-    def visit_fields(old: Node, new: Node) -> None:
-        written = {field["name"]: field for field in old["fields"]}
-        for field in new["fields"]:
-            names = [name for name in (field["name"], *field.get("aliases", ())) if name in written]
-            if names:
-                written[names[0]]["type"] = visit(written[names[0]]["type"], field["type"])
-            elif "default" in field and _holds_logical_type(field["type"], reader, set()):
-                defaults.append((field, reader.default(field["default"], field["type"])))
-
-    visit(writer.root, reader.root)
-    for field, default in defaults:
-        field["default"] = default
-        # fastavro takes a default that matches no branch to be of the first.
-        if isinstance(field["type"], list):
-            field["type"].sort(key=lambda branch: kind_of(branch) == "null")
-
-
-def _counterpart(written: Node, wanted: Node, reader: Parsed) -> Node:
-    """The part of `wanted` that has the same bytes as `written`, if any."""
-    branches = [reader.definition(b) for b in (wanted if isinstance(wanted, list) else [wanted])]
-    name = name_of(written)
-    short_name = name.rpartition(".")[2]
-    alike = [branch for branch in branches if kind_of(branch) == kind_of(written)]
-    candidates = [
-        *(b for b in alike if name_of(b) == name),
-        *(b for b in alike if name_of(b).rpartition(".")[2] == short_name),
-        *(b for b in alike if isinstance(b, dict) and {name, short_name} & {*b.get("aliases", ())}),
-        *(b for b in branches if (name, kind_of(b)) == ("int", "long")),
-    ]
-    return candidates[0] if candidates else None
-
-
-def _holds_logical_type(node: Node, schema: Parsed, seen: set[int]) -> bool:
-    node = schema.definition(node)
-    if id(node) in seen:
-        return False
-    seen.add(id(node))
-    return bool(logical_type_of(node)) or any(
-        _holds_logical_type(holder[slot], schema, seen) for holder, slot in slots_of(node)
-    )
+def converter_of(node: Node) -> Callable[[Any], Any] | None:
+    """What makes the Python value of a logical type from the underlying one."""
+    convert: Any = LOGICAL_READERS.get(f"{kind_of(node)}-{logical_type_of(node)}")
+    if logical_type_of(node) != "decimal" or convert is None:
+        return convert  # type: ignore[no-any-return]
+    unrounded = node | {"precision": MAX_PREC}
+    return lambda data: convert(data, unrounded)

@@ -1,19 +1,19 @@
 """Reads what one schema wrote, as a reader's schema wants it."""
 
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from io import BytesIO
 from typing import Any
 
-from fastavro import schemaless_reader, schemaless_writer
-from fastavro.read import SchemaResolutionError
-from fastavro.schema import to_parsing_canonical_form
+from fastavro import schemaless_writer
 
 from kpipe import Reject
 from kpipe.schemas import Reader
-from kpipe_avro.parsed import BOX_FIELD, Parsed, follow_reader
-from kpipe_avro.schema import NAMED, RECORDS, Node, kind_of, name_of
+from kpipe_avro.decoder import Damaged, Decoder, compile_decoder, read_long
+from kpipe_avro.parsed import Parsed
+from kpipe_avro.resolution import Unresolvable
+from kpipe_avro.schema import NAMED, Node, kind_of, name_of
 
 
 @dataclass(frozen=True)
@@ -25,45 +25,27 @@ class Reading:
     union_names: bool
     trailing_bytes: bool
 
-    def from_stream(self, written: Node) -> tuple[Callable[..., Any], Parsed]:
-        """A function to call with a stream and `Parsed.root`, and that `Parsed`."""
-        wanted = written if self.schema is None else self.schema
-        boxed = kind_of(written) not in RECORDS or kind_of(wanted) not in RECORDS
-        writer, reader = Parsed(written, boxed=boxed), Parsed(wanted, boxed=boxed)
-        for parsed in writer, reader:
-            parsed.never_round_decimals()
-            if not self.logical_types:
-                parsed.drop_logical_types()
-        follow_reader(writer, reader)
-
-        options: dict[str, Any] = {}
-        # Resolving takes twice as long, so it is left out where it would change nothing.
-        if to_parsing_canonical_form(written) != to_parsing_canonical_form(wanted):
-            options["reader_schema"] = reader.root
-        if self.union_names:
-            options |= {"return_named_type": True, "return_named_type_override": True}
-        read: Callable[..., Any] = schemaless_reader
-        if options:
-            read = partial(read, **options)
-        if boxed:
-            return lambda stream, root: read(stream, root)[BOX_FIELD], writer
-        return read, writer
+    def decoder(self, writer: Parsed) -> Decoder:
+        reader = writer if self.schema is None else Parsed(self.schema)
+        if not self.logical_types:
+            reader.drop_logical_types()
+        return compile_decoder(writer, reader, self.union_names)
 
     def from_bytes(self, written: Node) -> Callable[[bytes], Any]:
-        read, parsed = self.from_stream(written)
-        root, trailing_bytes = parsed.root, self.trailing_bytes
+        read, trailing_bytes = self.decoder(Parsed(written)), self.trailing_bytes
 
         def decode(data: bytes) -> Any:
-            stream = BytesIO(data)
             try:
-                value = read(stream, root)
+                value, end = read(data, 0)
             except Exception as error:
                 raise unreadable(error) from error
+            if end > len(data):
+                raise unreadable(EOFError())
             # Bytes in another format often decode to something; this is how it shows.
-            if stream.tell() != len(data) and not trailing_bytes:
+            if end < len(data) and not trailing_bytes:
                 raise Reject(
-                    f"The Avro value ends after {stream.tell()} of {len(data)} bytes, so the "
-                    "schema or the framing is not the producer's."
+                    f"The Avro value ends after {end} of {len(data)} bytes, so the schema or the "
+                    "framing is not the producer's."
                 )
             return value
 
@@ -79,7 +61,7 @@ class Reading:
         names = dict(enumerate(map(name_of, written)))
 
         def branch_name(body: bytes) -> str:
-            index: Any = schemaless_reader(BytesIO(body), "long")
+            index, _ = read_long(body, 0)
             if index not in names:
                 raise Reject(f"The Avro union has no branch {index}.")
             return names[index]
@@ -88,9 +70,11 @@ class Reading:
 
 
 def unreadable(error: Exception) -> Reject:
-    if isinstance(error, SchemaResolutionError):
+    if isinstance(error, Unresolvable):
         return Reject(f"The reader's Avro schema cannot read the writer's: {error!s:.300}.")
-    why = "it ends too soon" if isinstance(error, EOFError) else f"{type(error).__name__}: {error}"
+    why = str(error) if isinstance(error, Damaged) else f"{type(error).__name__}: {error}"
+    if isinstance(error, EOFError | IndexError | struct.error):
+        why = "it ends too soon"
     advice = ""
     if isinstance(error, OverflowError | ValueError) and not isinstance(error, UnicodeError):
         advice = " If it holds a date, time or UUID that Python cannot, set logical_types=False."

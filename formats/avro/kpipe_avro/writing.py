@@ -9,9 +9,10 @@ from collections.abc import Callable, Mapping
 from io import BytesIO
 from typing import Any
 
-from fastavro import schemaless_reader, schemaless_writer
+from fastavro import schemaless_writer
 
 from kpipe import Reject
+from kpipe_avro.decoder import read_long
 from kpipe_avro.parsed import BOX_FIELD, Parsed, logical_type_of
 from kpipe_avro.scalars import Check, Mismatch, scalar_check, wrong
 from kpipe_avro.schema import RECORDS, Node, kind_of, name_of
@@ -24,7 +25,7 @@ class _Ambiguous(Mismatch):
 def encoder(schema: Node) -> Callable[[Any], bytes]:
     parsed = Parsed(schema)
     root, boxed = parsed.root, parsed.boxed
-    check = _Checks(parsed).of(root["fields"][0]["type"] if boxed else root)
+    check = _Checks(parsed).of(parsed.top)
 
     def encode(value: Any) -> bytes:
         stream = BytesIO()
@@ -45,7 +46,7 @@ def body_encoder(schema: Node) -> Callable[[Any], bytes]:
     encode = encoder(schema)
     if kind_of(schema) != "bytes":
         return encode
-    return lambda value: schemaless_reader(BytesIO(encode(value)), "bytes")  # type: ignore[return-value]
+    return lambda value: (data := encode(value))[read_long(data, 0)[1] :]
 
 
 class _Checks:
@@ -71,7 +72,7 @@ class _Checks:
         known = {"-type", *(field["name"] for field in node["fields"])}
 
         def check(value: Any) -> Any:
-            if not isinstance(value, dict | Mapping):
+            if not isinstance(value, (dict, Mapping)):
                 raise wrong(f"a dict ({node['name']})", value)
             if not known.issuperset(value):
                 extra = next(key for key in value if key not in known)
@@ -154,7 +155,7 @@ def _preference(branch: Node) -> int:
 
 def _array(check_item: Check) -> Check:
     def check(value: Any) -> Any:
-        if not isinstance(value, list | tuple):
+        if not isinstance(value, (list, tuple)):
             raise wrong("a list", value)
         checked = []
         try:
