@@ -5,9 +5,11 @@ versions instead, for wheels that are installed together by path.
 """
 
 import os
+import subprocess
 import tomllib
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 from packaging.requirements import Requirement
@@ -19,13 +21,16 @@ class ExtrasHook(MetadataHookInterface):
         sources: dict[str, str] = {}
         needs: dict[str, set[str]] = {}
         extras: dict[str, set[str]] = {"all": set()}
-        for file in Path(self.root).resolve().glob("*/*/pyproject.toml"):
+        root = Path(self.root).resolve()
+        origin = _origin_of_pips_clone(root)
+        for file in root.glob("*/*/pyproject.toml"):
             settings = tomllib.loads(file.read_text("utf-8"))
             if extra := settings.get("tool", {}).get("kpipe", {}).get("extra"):
                 project = settings["project"]
                 name = project["name"]
-                source = f"=={project['version']}" if is_release else f" @ {file.parent.as_uri()}"
-                sources[name] = name + source
+                folder = file.parent.relative_to(root).as_posix()
+                url = f"{origin}#subdirectory={folder}" if origin else file.parent.as_uri()
+                sources[name] = f"{name}=={project['version']}" if is_release else f"{name} @ {url}"
                 needs[name] = {Requirement(text).name for text in project.get("dependencies", ())}
                 extras.setdefault(extra, set()).add(name)
                 extras["all"].add(name)
@@ -42,3 +47,22 @@ class ExtrasHook(MetadataHookInterface):
             extra: sorted(sources[name] for name in with_siblings(names))
             for extra, names in sorted(extras.items())
         }
+
+
+def _origin_of_pips_clone(root: Path) -> str | None:
+    """pip deletes its clone and caches the wheel, whose extras must then name the repository."""
+    is_pips = root.name.startswith("pip-req-build-") or root.parent.name.startswith(
+        ("pip-install-", "pip-wheel-", "pip-download-")
+    )
+    if not is_pips or not (root / ".git").exists():
+        return None
+
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", *arguments], cwd=root, text=True).strip()
+
+    url = urlsplit(git("config", "remote.origin.url"))
+    if not url.scheme or url.password or (url.username and url.scheme != "ssh"):
+        return None  # a token would be kept in the installed metadata
+    # Older pips refuse a URL with no host.
+    url = url._replace(netloc=url.netloc or "localhost")
+    return f"git+{url.geturl()}@{git('rev-parse', 'HEAD')}"

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.install.repository import commit_all
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -54,3 +56,25 @@ def test_extras_of_an_sdist_point_at_its_own_folders(source, tmp_path):
 def test_extras_of_a_release_pin_versions(source):
     wheel = build(source, "wheel", KPIPE_RELEASE="1")
     assert plugins_of(wheel, "all") == ["kpipe-base==0.3", "kpipe-top==0.3"]
+
+
+@pytest.mark.parametrize(
+    ("parent", "origin", "named"),
+    [
+        ("pip-install-x", "ssh://git@git.invalid/kpipe", "ssh://git@git.invalid/kpipe"),
+        ("pip-install-x", "file:///srv/kpipe", "file://localhost/srv/kpipe"),
+        ("pip-install-x", "https://token@git.invalid/kpipe", None),
+        ("pip-install-x", "https://:token@git.invalid/kpipe", None),
+        ("projects", "https://git.invalid/kpipe", None),
+    ],
+)
+def test_only_pips_clone_points_extras_at_its_origin_and_never_with_a_token(
+    source, tmp_path, parent, origin, named
+):
+    clone = shutil.copytree(source, tmp_path / parent / "kpipe").resolve()
+    commit = commit_all(clone)
+    subprocess.run(["git", "remote", "add", "origin", origin], cwd=clone, check=True)
+
+    in_repository = f"git+{named}@{commit}#subdirectory=sinks/base"
+    url = in_repository if named else (clone / "sinks" / "base").as_uri()
+    assert plugins_of(build(clone, "wheel"), "base") == [f"kpipe-base @ {url}"]
