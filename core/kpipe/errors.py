@@ -48,6 +48,10 @@ class Fenced(Exception):
         self.partitions = frozenset(partitions)
 
 
+class FlushFirst(Exception):
+    """Ends an attempt that may only run once its lane's buffered outputs are written."""
+
+
 class NotReady(Exception):
     """For plugins that must not block: make the same call again once `future` is done.
 

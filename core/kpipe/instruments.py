@@ -30,7 +30,10 @@ class Trace(Protocol):
     """One record's place in a trace, through all its attempts. No method may raise or block."""
 
     def attempt(self) -> AbstractContextManager[Any]:
-        """Entered around each attempt, in the context where the user's functions run."""
+        """Entered around each attempt, in the context where the user's functions run.
+
+        `kpipe.errors.FlushFirst` passes through it when the attempt is only put off.
+        """
 
     def inject(self, headers: Sequence[Header], /) -> Sequence[Header]:
         """The headers for the record's Kafka output or dead letter."""

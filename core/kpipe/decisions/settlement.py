@@ -16,13 +16,12 @@ from kpipe.decisions.tasks import (
     Chore,
     Delivery,
     Failure,
-    FlushFirst,
     History,
     Job,
     Outputs,
     Parcel,
 )
-from kpipe.errors import Reject, describe
+from kpipe.errors import FlushFirst, Reject, describe
 from kpipe.record import undecoded
 from kpipe.results import Failed, Filtered, Passed
 

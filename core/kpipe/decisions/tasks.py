@@ -185,7 +185,3 @@ class Chore:
 
 
 Task = Job | Batch | Chore
-
-
-class FlushFirst(Exception):
-    """Ends an attempt that may only run once its lane's buffered outputs are written."""

@@ -10,10 +10,10 @@ from typing import Any
 
 from kpipe.decisions.partition import NoLane
 from kpipe.decisions.streak import Streak
-from kpipe.decisions.tasks import RUNNING, Delivery, Failure, FlushFirst, Job
+from kpipe.decisions.tasks import RUNNING, Delivery, Failure, Job
 from kpipe.engine.copies import snapshot
 from kpipe.engine.links import END, Chain, Host, Link
-from kpipe.errors import ConfigError, NotReady, Reject, Unavailable, describe
+from kpipe.errors import ConfigError, FlushFirst, NotReady, Reject, Unavailable, describe
 from kpipe.record import DROP, TOMBSTONE, Headers, Marker, Record, record_of
 from kpipe.steps import (
     BATCH_SINK,
