@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from kpipe.errors import Reject, error_text
 from kpipe.message import Header, Message, PlainMessage, read_headers
-from kpipe.record import Headers
 from kpipe.results import Failed
 
 _PREFIX = "x-dlq-"
@@ -41,7 +40,7 @@ def _bounded(fact: object) -> bytes:
     return data[:_LONGEST_VALUE_BYTES].decode(errors="ignore").encode()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # freezing it would double the cost of reading one
 class DeadLetter:
     """A dead letter read back. One that was too large for its headers has `None` in their place."""
 
@@ -59,23 +58,21 @@ class DeadLetter:
     @classmethod
     def read(cls, message: Message) -> "DeadLetter":
         try:
-            headers = Headers(read_headers(message))
+            headers = read_headers(message)
         except Reject:
-            headers = Headers()
-
-        def text(name: str) -> str | None:
-            value = headers.get(_PREFIX + name)
-            return None if value is None else value.decode(errors="replace")
-
-        def number(name: str) -> int | None:
-            value = headers.get(_PREFIX + name)
-            return int(value) if value and value.isdigit() and len(value) < 20 else None
-
+            headers = ()
+        header = dict(headers).get
         return cls(
             message,
-            *(text("exception-class"), text("exception-message"), text("source-topic")),
-            *(number("source-partition"), number("source-offset"), number("source-timestamp")),
-            *(text("group"), text("step"), number("attempts")),
+            _text(header("x-dlq-exception-class")),
+            _text(header("x-dlq-exception-message")),
+            _text(header("x-dlq-source-topic")),
+            _number(header("x-dlq-source-partition")),
+            _number(header("x-dlq-source-offset")),
+            _number(header("x-dlq-source-timestamp")),
+            _text(header("x-dlq-group")),
+            _text(header("x-dlq-step")),
+            _number(header("x-dlq-attempts")),
         )
 
     def original(self) -> Message:
@@ -90,3 +87,11 @@ class DeadLetter:
             own_headers(message),
             self.source_timestamp_ms,
         )
+
+
+def _text(value: bytes | None) -> str | None:
+    return None if value is None else value.decode(errors="replace")
+
+
+def _number(value: bytes | None) -> int | None:
+    return int(value) if value and value.isdigit() and len(value) < 20 else None
