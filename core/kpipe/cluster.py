@@ -7,13 +7,14 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 
 from kpipe.config import connection_config, guarded, refused
 from kpipe.decisions.starting import Log
@@ -122,6 +123,24 @@ class Cluster:
             if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
                 return []
             raise _unavailable(error) from None
+
+    def committed(self, group: str) -> dict[Partition, int]:
+        """The group's next offset in each partition where it has committed."""
+        asked = [ConsumerGroupTopicPartitions(group)]
+        answers = self._admin.list_consumer_group_offsets(asked, request_timeout=self._timeout)
+        try:
+            found = self._result(answers[group]).topic_partitions
+        except KafkaException as error:
+            raise _unavailable(error) from None
+        return {Partition(c.topic, c.partition): c.offset for c in found if c.offset >= 0}
+
+    def topic_setting(self, topic: str, name: str) -> str | None:
+        """`None` if the brokers do not tell."""
+        asked = ConfigResource("topic", topic)
+        answers = self._admin.describe_configs([asked], request_timeout=self._timeout)
+        with suppress(KafkaException, KeyError):
+            return str(self._result(answers[asked])[name].value)
+        return None
 
     def _offsets(
         self, partitions: Collection[Partition], spec: Any, uncommitted: bool = False

@@ -2,10 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 
 from kpipe.applications.entries import Entries
+from kpipe.background import in_background
 from kpipe.errors import printable
 from kpipe.handle import Handle
 
@@ -18,22 +19,13 @@ class EntryLog:
     def __init__(self, kinds: Mapping[str, Entries], interval: float) -> None:
         self._kinds, self._interval = kinds, interval
 
-    @contextmanager
-    def watch(self, handle: Handle) -> Iterator[None]:
-        ended = threading.Event()
+    def watch(self, handle: Handle) -> AbstractContextManager[None]:
+        return in_background("kpipe-entry-log", self._repeat)
 
-        def repeat() -> None:
-            while not ended.wait(self._interval):
-                self._log()
-
-        repeating = threading.Thread(target=repeat, name="kpipe-entry-log", daemon=True)
-        repeating.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            repeating.join()
+    def _repeat(self, ended: threading.Event) -> None:
+        while not ended.wait(self._interval):
             self._log()
+        self._log()
 
     def _log(self) -> None:
         for kind, entries in self._kinds.items():

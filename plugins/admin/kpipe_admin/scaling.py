@@ -3,16 +3,12 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from typing import Any
-
-from confluent_kafka import ConsumerGroupTopicPartitions
-from confluent_kafka.admin import AdminClient
+from contextlib import AbstractContextManager, closing, contextmanager
 
 from kpipe import ConfigError, Handle, Partition, Unavailable
 from kpipe.arguments import positive_count
+from kpipe.background import in_background
 from kpipe.cluster import Cluster
-from kpipe.config import connection_config, guarded
 from kpipe.errors import describe
 from kpipe.plan import Plan
 from kpipe.problems import Problems
@@ -22,7 +18,6 @@ log = logging.getLogger("kpipe.admin")
 Lags = Mapping[Partition, int]
 
 _INTERVAL_SECONDS = 1.0
-_TIMEOUT_SECONDS = 3
 
 
 class WorkerBalancer:
@@ -87,41 +82,31 @@ def throttles_holding(plan: Plan) -> list[LagThrottle]:
     return [i for i in instruments if isinstance(i, LagThrottle) and id(plan) in i.holding]
 
 
-@contextmanager
-def _following(plan: Plan, group: str, steer: Callable[[Lags], None]) -> Iterator[None]:
+def _following(
+    plan: Plan, group: str, steer: Callable[[Lags], None]
+) -> AbstractContextManager[None]:
     """Hands `steer` the group's lags now and then. While they are unknown, nothing changes."""
-    ended, problems = threading.Event(), Problems(plan.name)
+    problems = Problems(plan.name)
 
-    def follow() -> None:
-        admin = AdminClient(guarded(connection_config(plan.config), lambda error: None))
+    def follow(ended: threading.Event) -> None:
         with closing(Cluster(plan.config)) as cluster:
             while not ended.is_set():
                 try:
-                    lags = _lags(admin, cluster, group)
+                    lags = _lags(cluster, group)
                     if not ended.is_set():
                         steer(lags)
                     problems.report(f"the lag of group {group}", None)
                 except Exception as error:
                     problems.report(f"the lag of group {group}", describe(error))
-                admin.poll(0)
                 cluster.serve_callbacks()
                 ended.wait(_INTERVAL_SECONDS)
 
-    thread = threading.Thread(target=follow, name="kpipe-lag", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join(0.2)
+    return in_background("kpipe-lag", follow, patience=0.2)
 
 
-def _lags(admin: Any, cluster: Cluster, group: str) -> Lags:
+def _lags(cluster: Cluster, group: str) -> Lags:
     """For every partition of the topics in which the group has a commit."""
-    asked = [ConsumerGroupTopicPartitions(group)]
-    answer = admin.list_consumer_group_offsets(asked, request_timeout=_TIMEOUT_SECONDS)[group]
-    found = answer.result(2 * _TIMEOUT_SECONDS).topic_partitions
-    commits = {Partition(c.topic, c.partition): c.offset for c in found if c.offset >= 0}
+    commits = cluster.committed(group)
     partitions = cluster.partitions({partition.topic for partition in commits})
     if len(logs := cluster.logs(partitions)) < len(partitions):
         raise Unavailable("a partition has no leader")

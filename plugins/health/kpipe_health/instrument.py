@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 from kpipe import ConfigError, Handle
+from kpipe.background import in_background
 from kpipe_health.reports import POST_SECONDS, Mailbox, Report, report_of
 from kpipe_health.sampling import Sampler
 from kpipe_health.server import Server
@@ -32,7 +33,8 @@ class HealthServer:
         sampler = Sampler(handle)
         inherited, name = _servers.get(self._address), multiprocessing.current_process().name
         if inherited and inherited.pid != os.getpid() and name in inherited.mailboxes:
-            return _Watch(sampler, _posting(sampler, inherited.mailboxes[name], name))
+            post = partial(_post, sampler, inherited.mailboxes[name], name)
+            return _Watch(sampler, in_background("kpipe-health", post))
         return _Watch(sampler, self._serving(sampler))
 
     @contextmanager
@@ -89,23 +91,11 @@ class _Watch:
         self._showing.__exit__(None, None, None)
 
 
-@contextmanager
-def _posting(sampler: Sampler, mailbox: Mailbox, name: str) -> Iterator[None]:
-    ended = threading.Event()
-
-    def post() -> None:
-        while not ended.is_set():
-            mailbox.post(report_of(sampler, worker=name))
-            ended.wait(POST_SECONDS)
-
-    poster = threading.Thread(target=post, name="kpipe-health", daemon=True)
-    poster.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        poster.join()
-        mailbox.post(report_of(sampler, ended=True, worker=name))
+def _post(sampler: Sampler, mailbox: Mailbox, name: str, ended: threading.Event) -> None:
+    while not ended.is_set():
+        mailbox.post(report_of(sampler, worker=name))
+        ended.wait(POST_SECONDS)
+    mailbox.post(report_of(sampler, ended=True, worker=name))
 
 
 def _release_ports() -> None:
