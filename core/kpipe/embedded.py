@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import re
 import threading
 from collections.abc import Iterable
 from ctypes import POINTER, c_char_p, c_int, c_int16, c_size_t, c_void_p
@@ -11,11 +10,12 @@ from typing import Any, Self
 
 from confluent_kafka import KafkaError, cimpl
 
+from kpipe.arguments import is_topic_name
+
 _BROKER_ID = 1
 _PRODUCER = 0
 _HEARTBEAT_MS = 100
 _MAX_LATENCY_SECONDS = 86_400
-_TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 # Each function's name after "rd_kafka_", then the types of its result and its arguments.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -86,7 +86,7 @@ class EmbeddedBroker:
 
     def create_topic(self, name: str, partitions: int = 1) -> None:
         """Create a topic now. One that is first named by a producer gets four partitions."""
-        if not _TOPIC_NAME.fullmatch(name):
+        if not is_topic_name(name):
             raise ValueError(
                 f"{name!r} is not a topic name. Use 1 to 249 letters, digits, '.', '_' or '-'."
             )

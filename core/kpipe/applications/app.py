@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from typing import Any, Literal, overload
+from typing import Any, Literal, Never
 
 from kpipe.applications.handlers import Handler, parsed, send_logs_to, watched_by
 from kpipe.applications.setting_keys import with_tombstones
@@ -68,31 +68,20 @@ class App:
     def handlers(self) -> Mapping[str, Handler]:
         return dict(self._handlers)
 
-    @overload
-    def register(
-        self, pipeline: Pipeline, *, id: str | None = None, logger: logging.Logger | None = None
-    ) -> Handler: ...
-    @overload
     def register(
         self,
+        pipeline: Pipeline | None = None,
         *,
-        id: str,
-        topic: TopicsLike,
-        handler: Callable[[Any], object],
+        id: str | None = None,
+        topic: TopicsLike | None = None,
+        handler: Callable[[Any], object] | None = None,
         parser: object = None,
         retries: int = 0,
         delay: Duration = 0,
         record: bool = False,
         tombstones: Literal["forward", "skip"] | Callable[[Record[Any]], object] | None = None,
         logger: logging.Logger | None = None,
-    ) -> Handler: ...
-    def register(
-        self,
-        pipeline: Pipeline | None = None,
-        *,
-        id: str | None = None,
-        logger: logging.Logger | None = None,
-        **keywords: Any,
+        **unknown: Never,
     ) -> Handler:
         """Adds a pipeline as it is, or a `handler` for the records of `topic` in partition order.
 
@@ -100,48 +89,39 @@ class App:
         a function, a format's or codec's name, or a list of them; with none, values are bytes.
         `delay` is a rest after each polled batch.
         """
-        if pipeline is not None and (keywords or not isinstance(pipeline, Pipeline)):
+        if unknown:
+            raise ConfigError(f"register(id={id!r}) has no option {', '.join(unknown)}.")
+        has_keywords = any((topic, handler, parser, retries, delay, record, tombstones))
+        if pipeline is not None and (has_keywords or not isinstance(pipeline, Pipeline)):
             raise ConfigError(
                 "register takes id=, topic= and handler=, or else a pipeline that has its sink and "
                 "its own settings."
             )
-        id = pipeline.plan.name if pipeline is not None and id is None else id
+        id = self._new_id(pipeline.plan.name if pipeline is not None and id is None else id)
+        if pipeline is None:
+            if topic is None or handler is None:
+                missing = "topic" if topic is None else "handler"
+                raise ConfigError(f"register(id={id!r}): missing the argument {missing!r}.")
+            stream: Any = (
+                parsed(topic, self._config | {"group.id": id}, parser)
+                .with_processing_mode("sequential")
+                .with_retry(retries, strategy="exponential")
+                .with_batch_delay(delay)
+            )
+            if tombstones is not None:
+                stream = with_tombstones(stream, tombstones)
+            if self._store is not None:
+                stream = stream.with_offset_store(self._store, **self._store_options)
+            pipeline = stream.to_custom(handler, record=record)
+        self._handlers[id] = Handler(id, pipeline, _checked(logger) or self._logger)
+        return self._handlers[id]
+
+    def _new_id(self, id: object) -> str:
         if not isinstance(id, str) or not id or not id.isprintable():
             raise ConfigError(f"A handler's id is some printable text, not {id!r}.")
         if id in self._handlers:
             raise ConfigError(f"Two handlers have the id {id!r}. Give one of them another id=.")
-        if pipeline is None:
-            try:
-                inspect.signature(self._pipeline).bind(id, **keywords)
-            except TypeError as error:
-                raise ConfigError(f"register(id={id!r}): {error}.") from None
-            pipeline = self._pipeline(id, **keywords)
-        self._handlers[id] = Handler(id, pipeline, _checked(logger) or self._logger)
-        return self._handlers[id]
-
-    def _pipeline(
-        self,
-        id: str,
-        topic: TopicsLike,
-        handler: Callable[[Any], object],
-        parser: object = None,
-        retries: int = 0,
-        delay: Duration = 0,
-        record: bool = False,
-        tombstones: object = None,
-    ) -> Pipeline:
-        stream: Any = (
-            parsed(topic, self._config | {"group.id": id}, parser)
-            .with_processing_mode("sequential")
-            .with_retry(retries, strategy="exponential")
-            .with_batch_delay(delay)
-        )
-        if tombstones is not None:
-            stream = with_tombstones(stream, tombstones)
-        if self._store is not None:
-            stream = stream.with_offset_store(self._store, **self._store_options)
-        pipeline: Pipeline = stream.to_custom(handler, record=record)
-        return pipeline
+        return id
 
     def serve_health(self, port: int = 8080, *, host: str = "127.0.0.1") -> None:
         """Has `run` serve one health server for all the handlers that are registered by now."""
