@@ -3,32 +3,51 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from kpipe.breaker import CircuitBreaker
 from kpipe.errors import ConfigError, Fenced, NotReady, PipelineError, Reject, Unavailable
-from kpipe.handle import Handle
 from kpipe.hookspecs import hookimpl
 from kpipe.offsets import Claim, Commit, GroupCommits, OffsetStore, Partition, Position
-from kpipe.pipeline import Pipeline
 from kpipe.protocols import Codec, Format, Sink, SinkContext
 from kpipe.record import DROP, TOMBSTONE, Headers, Record
-from kpipe.results import BatchResult, Failed, Filtered, Passed
-from kpipe.routes import Multi, multi
-from kpipe.sources import avro, bytes, custom, json, protobuf
-from kpipe.status import Health, Metrics
-from kpipe.stream import Stream
-from kpipe.terminals import batch, sink
 
 if TYPE_CHECKING:
     from kpipe.applications.app import App
     from kpipe.applications.process_pool import in_process
     from kpipe.applications.registry import Registry
+    from kpipe.breaker import CircuitBreaker
+    from kpipe.handle import Handle
+    from kpipe.pipeline import Pipeline
+    from kpipe.results import BatchResult, Failed, Filtered, Passed
+    from kpipe.routes import Multi, multi
+    from kpipe.sources import avro, bytes, custom, json, protobuf
+    from kpipe.status import Health, Metrics
+    from kpipe.stream import Stream
+    from kpipe.terminals import batch, sink
 else:
+    # Imported at first use. `kpipe --help`, `tail`, `produce` and every run of pytest load this
+    # package and build no pipeline.
+    _NAMES = {
+        "applications.app": ["App"],
+        "applications.process_pool": ["in_process"],
+        "applications.registry": ["Registry"],
+        "breaker": ["CircuitBreaker"],
+        "handle": ["Handle"],
+        "pipeline": ["Pipeline"],
+        "results": ["BatchResult", "Failed", "Filtered", "Passed"],
+        "routes": ["Multi", "multi"],
+        "sources": ["avro", "bytes", "custom", "json", "protobuf"],
+        "status": ["Health", "Metrics"],
+        "stream": ["Stream"],
+        "terminals": ["batch", "sink"],
+    }
 
-    def __getattr__(name):  # most programs use none of these, and multiprocessing is slow to import
-        modules = {"App": "app", "Registry": "registry", "in_process": "process_pool"}
-        if name not in modules:
-            raise AttributeError(f"module 'kpipe' has no attribute {name!r}")
-        return getattr(import_module(f"kpipe.applications.{modules[name]}"), name)
+    def __getattr__(name):
+        for module, names in _NAMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"kpipe.{module}"), name))
+        raise AttributeError(f"module 'kpipe' has no attribute {name!r}")
+
+    def __dir__():
+        return list({*globals(), *__all__})
 
 
 __all__ = [

@@ -1,6 +1,5 @@
 """Finds the installed plugins, and builds what they offer by name."""
 
-import difflib
 import inspect
 import logging
 import sys
@@ -84,6 +83,8 @@ class Plugins:
         return found[0]
 
     def _advice(self, kind: str, name: str) -> str:
+        import difflib
+
         if extra := _EXTRAS.get((kind, name)):
             return f'The {extra} extra brings it: run pip install ".[{extra}]" in kpipe\'s folder.'
         if close := difflib.get_close_matches(name, self.names(kind), n=1):
