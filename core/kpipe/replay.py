@@ -45,9 +45,10 @@ class Selection:
     assume_topic: str | None = None  # where unlabelled letters came from
 
     def matches(self, letter: DeadLetter) -> bool:
-        error = f"{letter.exception_class or ''}: {letter.exception_message or ''}"
-        if self.error is not None and self.error.casefold() not in error.casefold():
-            return False
+        if self.error is not None:
+            error = f"{letter.exception_class or ''}: {letter.exception_message or ''}"
+            if self.error.casefold() not in error.casefold():
+                return False
         if self.since is None and self.until is None:
             return True
         written = undecoded(letter.message).timestamp

@@ -9,6 +9,7 @@ from kpipe.applications.configuration import build, split
 from kpipe.applications.registry import Registry
 from kpipe.errors import ConfigError
 from kpipe.pipeline import Pipeline
+from kpipe.plugins import installed
 
 _CONSUMER_KEYS = {
     "METRICS_INTERVAL_SEC": "metrics_interval",
@@ -50,6 +51,7 @@ def pipeline_from_environment(registry: Registry) -> Pipeline:
         return build(document, registry, Path())
     except ConfigError as error:
         message = str(error)
+        _refuse_orphans(given, message)
         if "The source has no schema to read with" in message:
             raise ConfigError(
                 "KPIPE_FORMAT has no schema to read with. Set KPIPE_REGISTRY to a Schema "
@@ -67,6 +69,18 @@ def _named(given: dict[str, str], variable: str, default: str) -> dict[str, Any]
     prefix = f"{variable}_"
     options = {n.removeprefix(prefix).lower(): v for n, v in given.items() if n.startswith(prefix)}
     return {**options, "use": given.get(variable, default)}
+
+
+def _refuse_orphans(given: dict[str, str], message: str) -> None:
+    """An option that the default does not take was meant for a sink or format that is not named."""
+    for place, kind in ("sinks[1]", "sinks"), ("sources[1]: format", "formats"):
+        variable = _PLACES[place]
+        options = sorted(name for name in given if name.startswith(f"{variable}_"))
+        if options and variable not in given and message.startswith(place):
+            raise ConfigError(
+                f"{options[0]} is an option of {variable}, which is not set. Set {variable} too, "
+                f"to one of: {', '.join(installed().names(kind))}."
+            ) from None
 
 
 def _refuse_slips(given: dict[str, str]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from functools import cached_property
+from itertools import chain
 from time import monotonic
 from typing import Any, Self
 
@@ -19,13 +20,20 @@ from kpipe.offsets import OffsetStore, Partition, Range
 from kpipe.topics import Topics
 
 _SILENCE_SECONDS = 15
+_BATCH = 500
+_BATCH_BYTES = 1 << 20
+_DEFAULTS = {
+    "group.id": "kpipe",
+    "reconnect.backoff.ms": 10,  # it also paces a new client's first connections
+    "fetch.wait.max.ms": 10,  # what is read is there already, and other requests queue behind it
+}
 
 
 class Connection:
     """A context manager. `config` is a consumer's; its group is the one whose commits it sees."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
-        self._config = {"group.id": "kpipe", **config}
+        self._config = {**_DEFAULTS, **config}
         self._config.pop("group.instance.id", None)  # it is a running consumer's identity
         self._stack = ExitStack()
         self._last_error: str | None = None
@@ -86,7 +94,11 @@ class Connection:
 
     def read(self, spans: Mapping[Partition, Range]) -> Iterator[Message]:
         """The records in each span, in order within a partition."""
-        ends = {partition: end for partition, (start, end) in spans.items() if start < end}
+        return chain.from_iterable(self.batches(spans))
+
+    def batches(self, spans: Mapping[Partition, Range]) -> Iterator[list[Message]]:
+        """The same, a few at a time. It waits only between batches."""
+        ends: dict[Any, int] = {p: end for p, (start, end) in spans.items() if start < end}
         if not ends:
             return
         consumer = self._consumer
@@ -94,23 +106,34 @@ class Connection:
             with suppress(KafkaException):  # without the leaders, fetching starts 0.5 s late
                 consumer.list_topics(topic, timeout=3)
         consumer.incremental_assign([TopicPartition(*p, spans[p][0]) for p in ends])
-        heard_at = monotonic()
+        count = 1
         while ends:
-            if (message := consumer.poll(0.2)) is None:
-                if monotonic() - heard_at > _SILENCE_SECONDS:
-                    cause = self._last_error or "they do not answer"
-                    raise Failure(f"Cannot read {min(ends)} from {self.servers}: {cause}")
-                continue
-            partition, error = Partition(message.topic(), message.partition()), message.error()
-            if error is not None and error.code() != KafkaError._PARTITION_EOF:
-                raise Failure(f"Cannot read {partition}: {error.str()}")
-            if partition in ends:
-                if error is None and message.offset() < ends[partition]:
-                    yield message
-                if error is not None or message.offset() + 1 >= ends[partition]:
-                    del ends[partition]
-                    consumer.incremental_unassign([TopicPartition(*partition)])
-            heard_at = monotonic()
+            batch, finished = [], []
+            for message in (fetched := self._fetch(count, ends)):
+                place, error = (message.topic(), message.partition()), message.error()
+                if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                    raise Failure(f"Cannot read {Partition(*place)}: {error.str()}")
+                if (end := ends.get(place)) is None:
+                    continue
+                if error is None and (offset := message.offset()) < end:
+                    batch.append(message)
+                if error is not None or offset + 1 >= end:
+                    del ends[place]
+                    finished.append(TopicPartition(place[0], place[1]))
+            if finished:
+                consumer.incremental_unassign(finished)
+            count = min(_BATCH_BYTES * len(fetched) // (sum(map(len, fetched)) + 1) + 1, _BATCH)
+            yield batch
+
+    def _fetch(self, count: int, awaited: Collection[Partition]) -> list[Any]:
+        deadline = monotonic() + _SILENCE_SECONDS
+        while not (messages := self._consumer.consume(count, 0)):
+            if (message := self._consumer.poll(0.2)) is not None:
+                return [message]
+            if monotonic() > deadline:
+                cause = self._last_error or "they do not answer"
+                raise Failure(f"Cannot read {min(awaited)} from {self.servers}: {cause}")
+        return messages  # type: ignore[no-any-return]
 
     def record_at(self, partition: Partition, offset: int) -> Message:
         log = self.logs([partition])[partition]

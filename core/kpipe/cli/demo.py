@@ -12,16 +12,18 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import click
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
 
 import kpipe
 from kpipe.cli.broker import start_broker
 from kpipe.cli.connection import Connection
+from kpipe.cli.patience import PATIENCE_SECONDS
 from kpipe.cli.root import Failure
 from kpipe.cli.running import run_to_end
+from kpipe.cli.sender import Sender
 from kpipe.cli.terminal import counted, log_to_stderr, note
-from kpipe.config import connection_config, guarded, producer_config, with_environment
+from kpipe.config import connection_config, guarded, with_environment
 from kpipe.plugins import installed
 from kpipe.topics import Topics
 
@@ -30,7 +32,6 @@ Order = dict[str, Any]
 _PARTITIONS = 8
 _CUSTOMERS = 300
 _LOOKUP_SECONDS = 0.02, 0.08
-_PATIENCE_SECONDS = 30
 
 
 class Stage(NamedTuple):
@@ -46,12 +47,14 @@ async def look_up_risk(order: Order) -> Order:
 
 def run_demo(servers: str | None, count: int, mode: Any) -> None:
     log_to_stderr(logging.WARNING)
-    orders = [
+    orders: list[Order] = [
         {"id": n, "customer": f"customer-{n % _CUSTOMERS}", "total": random.randrange(1, 50_000)}
         for n in range(count)
     ]
     with _on_cluster(servers) if servers else _embedded() as stage:
-        _produce(stage, orders)
+        records = [(o["id"], json.dumps(o).encode(), o["customer"].encode(), ()) for o in orders]
+        with Sender(stage.config, stage.source) as sender:
+            sender.send([records], count)
         customers = counted(min(count, _CUSTOMERS), "customer")
         note(f"Wrote {counted(count, 'order')} of {customers} to {stage.source}.")
         lookup = sum(_LOOKUP_SECONDS) / 2
@@ -143,7 +146,7 @@ def _refusals(requests: Mapping[str, Any]) -> list[str]:
     refusals = []
     for name, future in requests.items():
         try:
-            future.result(_PATIENCE_SECONDS)
+            future.result(PATIENCE_SECONDS)
         except TimeoutError:
             refusals.append(f"{name}: the brokers do not answer")
         except KafkaException as error:
@@ -151,22 +154,6 @@ def _refusals(requests: Mapping[str, Any]) -> list[str]:
             if error.args[0].code() not in gone:
                 refusals.append(f"{name}: {error.args[0].str()}")
     return refusals
-
-
-def _produce(stage: Stage, orders: Sequence[Order]) -> None:
-    producer = Producer(guarded(producer_config(stage.config), lambda error: None))
-    answers: list[KafkaError | None] = []
-    for order in orders:
-        producer.produce(
-            stage.source,
-            json.dumps(order).encode(),
-            order["customer"].encode(),
-            on_delivery=lambda error, _: answers.append(error),
-        )
-    producer.flush(_PATIENCE_SECONDS)
-    if answers.count(None) < len(orders):
-        cause = next((error.str() for error in answers if error), "the brokers do not answer")
-        raise Failure(f"The demo cannot write to {stage.source}: {cause}")
 
 
 def _read_back(stage: Stage) -> tuple[list[Order], int]:

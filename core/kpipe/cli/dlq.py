@@ -2,32 +2,33 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
 from kpipe.cli.app import load_pipeline
 from kpipe.cli.connection import Connection
 from kpipe.cli.notation import time_text
-from kpipe.cli.records import json_line
+from kpipe.cli.records import line_writer
 from kpipe.cli.root import Failure
 from kpipe.cli.running import run_to_end
 from kpipe.cli.standing import require_no_members
-from kpipe.cli.terminal import counted, note, print_table, print_users_traceback
+from kpipe.cli.terminal import counted, note, print_lines, print_table, print_users_traceback
 from kpipe.dead_letters import DeadLetter
 from kpipe.decisions.starting import starting_point
 from kpipe.errors import PipelineError
 from kpipe.offsets import Partition
 from kpipe.pipeline import Pipeline
 from kpipe.plan import Plan
-from kpipe.record import undecoded
+from kpipe.record import Record, undecoded
 from kpipe.replay import Replay, Selection, Verdict, replays
 from kpipe.topics import Topics
 
 _LONGEST_MESSAGE = 120
+_LINES_AT_ONCE = 20
+_compact_json = json.JSONEncoder(separators=(",", ":")).encode
 _WHY_LEFT = {
     Verdict.NOT_SELECTED: "outside the filters",
     Verdict.UNLABELLED: "without the x-dlq headers that say whose it is and where it came from "
@@ -54,8 +55,9 @@ def read_letters(replay: Replay, connection: Connection, with_replayed: bool) ->
     spans = {
         p: (log.first if with_replayed else done[p].offset, log.end) for p, log in logs.items()
     }
+    by_number = {partition.partition: at for partition, at in done.items()}
     for message in connection.read(spans):
-        replayed = done[Partition(replay.topic, message.partition())].covers(message.offset())
+        replayed = by_number[message.partition()].covers(message.offset())
         if with_replayed or not replayed:
             yield _Entry(*replay.read(message), replayed)
 
@@ -67,7 +69,7 @@ class _Kind:
     example: DeadLetter
     waiting: int = 0
     replayed: int = 0
-    latest: datetime | None = None
+    latest_ms: int = -1
 
 
 @dataclass
@@ -77,12 +79,11 @@ class _Summary:
     def add(self, entry: _Entry) -> None:
         letter = entry.letter
         name = letter.exception_class or "(no x-dlq headers)", letter.step or "-"
-        kind = self.kinds.setdefault(name, _Kind(letter))
+        kind = self.kinds.get(name) or self.kinds.setdefault(name, _Kind(letter))
         kind.replayed += entry.replayed
         kind.waiting += not entry.replayed
-        written = undecoded(letter.message).timestamp
-        if written is not None and (kind.latest is None or written >= kind.latest):
-            kind.example, kind.latest = letter, written
+        if (written := letter.message.timestamp()[1]) >= kind.latest_ms:
+            kind.example, kind.latest_ms = letter, written
 
     def show(self) -> None:
         """Two lines for each, as a message and a place do not fit beside the rest."""
@@ -91,7 +92,8 @@ class _Summary:
         for (error, step), kind in kinds:
             text = kind.example.exception_message or ""
             text = text[:_LONGEST_MESSAGE] + "..." * (len(text) > _LONGEST_MESSAGE)
-            rows.append((kind.waiting, kind.replayed, time_text(kind.latest), f"{error} in {step}"))
+            latest = time_text(undecoded(kind.example.message).timestamp)
+            rows.append((kind.waiting, kind.replayed, latest, f"{error} in {step}"))
             rows.append(("", "", "", f"  {_origin(kind.example) or _place(kind.example)}: {text}"))
         print_table(("Waiting", "Replayed", "Latest", "Error"), rows, ("Waiting", "Replayed"))
 
@@ -101,11 +103,15 @@ def _place(letter: DeadLetter) -> str:
 
 
 def _origin(letter: DeadLetter) -> str | None:
-    return undecoded(letter.original()).place if letter.source_offset is not None else None
+    if letter.source_offset is None:
+        return None
+    topic = letter.source_topic or letter.message.topic()
+    return f"{topic}[{letter.source_partition}]@{letter.source_offset}"
 
 
 def show_letters(app: str, selection: Selection, as_json: bool) -> None:
-    summary, seen = _Summary(), set()
+    summary, seen, line = _Summary(), set(), line_writer()
+    lines: list[str] = []
     for replay in replays(load_pipeline(app).plan, selection):
         # Routes that share a dead-letter topic each see the letters that none of them can place.
         shown = {Verdict.REPLAY}
@@ -117,14 +123,18 @@ def show_letters(app: str, selection: Selection, as_json: bool) -> None:
                 if entry.verdict in shown:
                     summary.add(entry)
                     if as_json:
-                        click.echo(_as_json(entry))
+                        lines.append(_as_json(entry, line))
+                    if len(lines) == _LINES_AT_ONCE:
+                        print_lines(lines)
+                        lines.clear()
+    print_lines(lines)
     if not summary.kinds:
         note("No dead letters match." if selection != Selection() else "No dead letters.")
     elif not as_json:
         summary.show()
 
 
-def _as_json(entry: _Entry) -> str:
+def _as_json(entry: _Entry, line: Callable[[Record[Any]], str]) -> str:
     letter = entry.letter
     facts = {
         "source": _origin(letter),
@@ -134,8 +144,7 @@ def _as_json(entry: _Entry) -> str:
         "attempts": letter.attempts,
         "replayed": entry.replayed,
     }
-    line = json_line(undecoded(letter.message))
-    return f'{json.dumps(facts, separators=(",", ":"))[:-1]},"letter":{line}}}'
+    return f'{_compact_json(facts)[:-1]},"letter":{line(undecoded(letter.message))}}}'
 
 
 def replay_letters(app: str, selection: Selection, to_source: bool, execute: bool) -> None:

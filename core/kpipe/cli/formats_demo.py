@@ -9,9 +9,9 @@ import click
 
 import kpipe
 from kpipe.cli.broker import start_broker
-from kpipe.cli.produce import Outgoing, send
 from kpipe.cli.root import Failure
 from kpipe.cli.running import run_to_end
+from kpipe.cli.sender import Sender
 from kpipe.cli.terminal import counted, log_to_stderr, note, print_table
 from kpipe.layers import Layers
 from kpipe.plugins import resolve
@@ -39,10 +39,11 @@ def run_formats_demo(count: int) -> None:
         consumer = kpipe.multi(config)
         for name, format in formats.items():
             topic, encode = f"orders.{name}", Layers(format).encode
-            records = [Outgoing(o.id, encode(o), o.customer.encode(), ()) for o in orders]
-            sizes[name] = sum(len(record.value) for record in records) / count
+            records = [(o.id, encode(o), o.customer.encode(), ()) for o in orders]
+            sizes[name] = sum(len(value) for _, value, _, _ in records) / count
             broker.create_topic(topic, _PARTITIONS)
-            send(config, topic, records)
+            with Sender(config, topic) as sender:
+                sender.send([records], count)
             note(f"Wrote {counted(count, 'order')} to {topic}.")
             consumer = consumer.custom(topic, _into(got[name]), format=format, model=Order)
         note("Reading all three on one consumer, each into the same dataclass.")

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+from kpipe.arguments import is_topic_name
 from kpipe.offsets import Partition, Position
 
 _NUMBER = "[0-9]{1,18}"
@@ -74,6 +75,15 @@ def target(text: str) -> Target:
 
 def time_text(moment: datetime | None) -> str:
     return "-" if moment is None else f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def topic(text: str) -> str:
+    if not is_topic_name(text):
+        raise ValueError(
+            f"{text!r} is not a topic's name. Give one, of up to 249 letters, digits, '.', '_' "
+            "and '-'."
+        )
+    return text
 
 
 def topic_with_partitions(text: str) -> tuple[str, int]:

@@ -1,12 +1,10 @@
 """Decodes records outside a pipeline, with the steps that a pipeline would use."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from inspect import isawaitable
 from typing import Any
 
-from kpipe.errors import NotReady, Unavailable
+from kpipe.cli.patience import when_ready
 from kpipe.message import Message
 from kpipe.plugins import resolve
 from kpipe.reading import Reading
@@ -15,18 +13,16 @@ from kpipe.steps import FLAT_MAP, Step
 
 Decode = Callable[[Message], list[Record[Any]]]
 
-_PATIENCE_SECONDS = 15
-
 
 @contextmanager
 def decoder(reading: Reading) -> Iterator[Decode]:
     """A function that blocks, and raises what the format raises. A container gives several."""
-    for_key, for_value = reading.key_steps(), reading.value_steps()
+    for_tombstone = reading.key_steps()
+    for_value = [*for_tombstone, *reading.value_steps()]
 
     def decode(message: Message) -> list[Record[Any]]:
         record = undecoded(message)
-        steps = for_key if record.value is TOMBSTONE else [*for_key, *for_value]
-        return list(_through(steps, message, record))
+        return _through(for_tombstone if record.value is TOMBSTONE else for_value, message, record)
 
     with ExitStack() as stack:
         for resource in {id(resource): resource for resource in reading.resources()}.values():
@@ -35,33 +31,27 @@ def decoder(reading: Reading) -> Iterator[Decode]:
         yield decode
 
 
-def json_line(record: Record[Any]) -> str:
-    """The record as `to_console` prints it."""
-    return str(resolve("sinks", "console").line(record))
+def line_writer() -> Callable[[Record[Any]], str]:
+    """What shows a record as `to_console` prints it."""
+    return resolve("sinks", "console").line  # type: ignore[no-any-return]
 
 
-def _through(steps: Sequence[Step], message: Message, record: Record[Any]) -> Iterator[Record[Any]]:
-    if not steps:
-        yield record
-        return
-    step = steps[0]
-    given = record if step.takes_record else record.value
-    result = _call(step, *((given, message) if step.takes_message else (given,)))
-    for output in result if step.kind == FLAT_MAP else [result]:
-        following = output if isinstance(output, Record) else record_of(message, output, record)
-        yield from _through(steps[1:], message, following)
+def _through(steps: Sequence[Step], message: Message, record: Record[Any]) -> list[Record[Any]]:
+    for index, step in enumerate(steps):
+        given = record if step.takes_record else record.value
+        if step.takes_message:
+            result = when_ready(step.fn, given, message)
+        else:
+            result = when_ready(step.fn, given)
+        if hasattr(result, "__await__"):
+            import asyncio
 
-
-def _call(step: Step, *arguments: object) -> Any:
-    while True:
-        try:
-            result = step.fn(*arguments)
-            return asyncio.run(_awaited(result)) if isawaitable(result) else result
-        except NotReady as unready:
-            try:
-                unready.future.result(_PATIENCE_SECONDS)
-            except TimeoutError:
-                raise Unavailable(f"{step.name} got no answer in {_PATIENCE_SECONDS} s") from None
+            result = asyncio.run(_awaited(result))
+        if step.kind == FLAT_MAP:
+            outputs = (record_of(message, item, record) for item in result)
+            return [r for one in outputs for r in _through(steps[index + 1 :], message, one)]
+        record = result if isinstance(result, Record) else record_of(message, result, record)
+    return [record]
 
 
 async def _awaited(pending: Awaitable[Any]) -> Any:

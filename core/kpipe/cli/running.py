@@ -8,8 +8,6 @@ from time import monotonic
 from typing import Any
 
 import click
-from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Column
 
 from kpipe.applications.app import App
 from kpipe.applications.handlers import watched_by
@@ -68,11 +66,12 @@ def _summarise(runs: Collection[Metrics]) -> None:
     def total(name: str) -> int:
         return sum(metrics[name] for metrics in runs)
 
+    # A run that never reached the brokers has counted no lag, which is not to say there is none.
+    lag = f" Lag: {total('lag'):,}." if total("lag") or total("messages_received") else ""
     note(
         f"Stopped after {counted(total('messages_received'), 'record')}: "
         f"{total('messages_processed'):,} processed, {total('messages_filtered'):,} filtered, "
-        f"{total('dead_lettered'):,} dead-lettered, {total('messages_skipped'):,} skipped. "
-        f"Lag: {total('lag'):,}."
+        f"{total('dead_lettered'):,} dead-lettered, {total('messages_skipped'):,} skipped.{lag}"
     )
 
 
@@ -82,6 +81,9 @@ def run_to_end(pipeline: Pipeline) -> Metrics:
 
 
 def _watch(handle: Handle) -> None:
+    from rich.progress import BarColumn, Progress, TextColumn
+    from rich.table import Column
+
     figures = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
     bar = Progress(
         BarColumn(bar_width=None, table_column=Column(ratio=1)),

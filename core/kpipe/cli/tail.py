@@ -1,5 +1,6 @@
 """`kpipe tail`."""
 
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -9,9 +10,9 @@ import click
 
 from kpipe.cli.connection import Connection
 from kpipe.cli.notation import Target
-from kpipe.cli.records import Decode, decoder, json_line
+from kpipe.cli.records import Decode, decoder, line_writer
 from kpipe.cli.root import Failure
-from kpipe.cli.terminal import counted, note
+from kpipe.cli.terminal import counted, note, print_lines
 from kpipe.cli.topic_format import TopicFormat
 from kpipe.decisions.starting import Log
 from kpipe.errors import ConfigError, Reject, Unavailable, describe
@@ -21,38 +22,40 @@ from kpipe.record import Record, undecoded
 from kpipe.topics import Topics
 
 _FOLLOW_SECONDS = 0.2
+# A format's sentences about keywords such as registry=, which a command line does not have.
+_ADVICE_FOR_CODE = re.compile(r"(?<=\.) [^.]*\w=.*?(?:\.(?= )|$)")
 
 
 def print_records(
     config: Mapping[str, Any], topic: str, format: TopicFormat, start: Target, follow: bool
 ) -> None:
     """A negative `start` counts back from the end."""
-    undecodable = 0
+    undecodable, advice, line = 0, None, line_writer()
     with ExitStack() as stack:
         decoders = [stack.enter_context(decoder(reading)) for reading in format.readings()]
         connection = stack.enter_context(Connection(config))
         if follow:
             stack.enter_context(suppress(KeyboardInterrupt))
-        for message in _messages(connection, topic, start, follow):
-            try:
-                records = _decode(decoders, message)
-            except Reject as error:
-                records = [undecoded(message)]
-                undecodable += 1
-                note(f"{records[0].place} cannot be decoded, and is shown raw. {error}")
-            for record in records:
-                click.echo(json_line(record).encode())  # JSON is UTF-8 in any locale
+        for batch in _batches(connection, topic, start, follow):
+            lines: list[str] = []
+            for message in batch:
+                try:
+                    lines += map(line, _decode(decoders, message))
+                except Reject as error:
+                    record, cause = undecoded(message), _ADVICE_FOR_CODE.sub("", str(error))
+                    print_lines([*lines, line(record)])
+                    note(f"{record.place} cannot be decoded, and is shown raw. {cause}")
+                    lines, undecodable = [], undecodable + 1
+                    advice = advice or format.advice(message.value() or b"", cause)
+            print_lines(lines)
     if undecodable:
-        raise Failure(
-            f"{counted(undecodable, 'record')} could not be decoded. Check --format, --registry "
-            "and --codec."
-        )
+        raise Failure(f"{counted(undecodable, 'record')} could not be decoded. {advice}")
 
 
 def _decode(decoders: list[Decode], message: Message) -> list[Record[Any]]:
     """Whichever decoder reads the record is tried first for the next."""
     faults = []
-    for index, decode in enumerate(decoders):
+    for decode in decoders:
         try:
             records = decode(message)
         except (ConfigError, Unavailable):
@@ -60,12 +63,15 @@ def _decode(decoders: list[Decode], message: Message) -> list[Record[Any]]:
         except Exception as error:
             faults.append(str(error) if isinstance(error, Reject) else describe(error))
         else:
-            decoders.insert(0, decoders.pop(index))
+            if faults:
+                decoders.insert(0, decoders.pop(len(faults)))
             return records
     raise Reject(" ".join(dict.fromkeys(faults)))
 
 
-def _messages(connection: Connection, topic: str, start: Target, follow: bool) -> Iterator[Message]:
+def _batches(
+    connection: Connection, topic: str, start: Target, follow: bool
+) -> Iterator[list[Message]]:
     def logs_now() -> dict[Partition, Log]:
         if isinstance(start, tuple):
             return connection.logs([start[0]])
@@ -82,7 +88,7 @@ def _messages(connection: Connection, topic: str, start: Target, follow: bool) -
         offsets = connection.cluster.offsets_at(logs, start)
     while True:
         spans = {p: (max(offsets.get(p, 0), log.first), log.end) for p, log in logs.items()}
-        yield from connection.read(spans)
+        yield from connection.batches(spans)
         if not follow:
             return
         offsets = {partition: max(span) for partition, span in spans.items()}

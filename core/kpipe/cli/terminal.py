@@ -1,26 +1,47 @@
 """Tables, logs and tracebacks. No text that passes through here acts as markup or control."""
 
 import logging
+import math
+import shutil
 import sys
-from collections.abc import Collection, Iterable, Sequence
+import textwrap
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from traceback import StackSummary, TracebackException, walk_tb
 from types import FrameType
+from typing import TYPE_CHECKING
 
 import click
-from rich.console import Console
-from rich.table import Table
 
 from kpipe.cli.json_logs import apply_log_format, logs_are_json
 from kpipe.cli.root import printable_lines
 from kpipe.errors import ConfigError, Reject, printable
 
-# In a pipe or a file, a row stays on one line.
-_UNBOUNDED_WIDTH = 100_000
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_NARROWEST_COLUMN = 20
 
 
-def console(stderr: bool = False) -> Console:
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _UNBOUNDED_WIDTH
-    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+def console(stderr: bool = False) -> "Console":
+    """For what moves on the screen."""
+    from rich.console import Console  # it takes longer to import than most commands to run
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+@contextmanager
+def progress(doing: str, total: int | None = None) -> Iterator[Callable[[int], object]]:
+    """A bar on a terminal. Call what it gives with the count so far."""
+    if not sys.stderr.isatty():
+        yield lambda count: None
+        return
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console(stderr=True), transient=True) as bar:
+        task = bar.add_task(doing, total=total)
+        yield lambda count: bar.update(task, completed=count)
 
 
 def note(text: str, level: int = logging.INFO) -> None:
@@ -31,6 +52,12 @@ def note(text: str, level: int = logging.INFO) -> None:
         click.echo(printable_lines(text), err=True)
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    """Lines of JSON, which is UTF-8 in any locale."""
+    if lines := list(lines):
+        click.echo("\n".join(lines).encode())
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
@@ -38,16 +65,24 @@ def counted(count: int, noun: str) -> str:
 def print_table(
     columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: Collection[str] = ()
 ) -> None:
-    table = Table(box=None, pad_edge=False)
-    for name in columns:
-        table.add_column(name, justify="right" if name in numeric else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(printable(str(cell)) for cell in row))
-    screen = console()
-    with screen.capture() as captured:
-        screen.print(table)
-    for line in captured.get().splitlines():
-        click.echo(line.rstrip())
+    click.echo("\n".join(table_lines(columns, rows, numeric)))
+
+
+def table_lines(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: Collection[str] = ()
+) -> Iterator[str]:
+    """On a terminal the last column folds. In a pipe or a file, a row stays on one line."""
+    table = [columns, *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    aligned = [str.rjust if name in numeric else str.ljust for name in columns]
+    indent = " " * (sum(widths[:-1]) + 2 * len(widths[:-1]))
+    most = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
+    for row in table:
+        cells = [align(c, width) for align, c, width in zip(aligned, row, widths, strict=True)]
+        line = "  ".join(cells).rstrip()
+        if len(line) > most >= len(indent) + _NARROWEST_COLUMN:
+            line = textwrap.fill(line, int(most), subsequent_indent=indent, break_on_hyphens=False)
+        yield line
 
 
 class _LogLines(logging.Handler):

@@ -5,19 +5,19 @@ from typing import Any, BinaryIO
 
 import click
 
-from kpipe.arguments import topic_name
 from kpipe.cli import notation
 
 
 def _topic_and_format(command: Any) -> Any:
     options = [
-        click.argument("topic", type=topic_name),
+        click.argument("topic", type=notation.topic),
         click.option(
             "--bootstrap-servers",
             "servers",
             metavar="HOST:PORT",
             help="By default KAFKA_BOOTSTRAP_SERVERS. Other settings come from KPIPE_KAFKA_*.",
         ),
+        click.option("--app", metavar="APP", help="Connect as this pipeline does instead."),
         click.option(
             "--format", metavar="NAME", help="json (the default), avro, protobuf, string, bytes."
         ),
@@ -66,6 +66,7 @@ def _topic_and_format(command: Any) -> Any:
 def tail(
     topic: str,
     servers: str | None,
+    app: str | None,
     start: notation.Target | None,
     last: int | None,
     follow: bool,
@@ -82,7 +83,7 @@ def tail(
     from kpipe.cli.topic_format import TopicFormat, connection_to
 
     start_or_count = -(10 if last is None else last) or "latest" if start is None else start
-    print_records(connection_to(servers), topic, TopicFormat(**format), start_or_count, follow)
+    print_records(connection_to(servers, app), topic, TopicFormat(**format), start_or_count, follow)
 
 
 @click.command()
@@ -95,6 +96,7 @@ def produce(
     topic: str,
     file: BinaryIO,
     servers: str | None,
+    app: str | None,
     key: str | None,
     subject: str | None,
     auto_register: bool,
@@ -112,4 +114,4 @@ def produce(
     from kpipe.cli.topic_format import TopicFormat, connection_to
 
     layers = TopicFormat(**format).for_writing(subject, auto_register)
-    send_file(connection_to(servers), topic, file, key, *layers)
+    send_file(connection_to(servers, app), topic, file, key, *layers)

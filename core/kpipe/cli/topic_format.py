@@ -13,12 +13,24 @@ from kpipe.plugins import installed, resolve
 from kpipe.reading import Reading
 
 _REGISTRY_FORMATS = "avro", "protobuf", "json"
+_CODEC_MARKS = {
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x04\x22\x4d\x18": "lz4",
+    b"\xff\x06\0\0sNaPpY": "snappy",
+}
 
 
-def connection_to(servers: str | None) -> dict[str, Any]:
+def connection_to(servers: str | None, app: str | None) -> dict[str, Any]:
+    if app is not None:
+        if servers is not None:
+            raise click.UsageError("Give --app or --bootstrap-servers, not both.")
+        from kpipe.cli.app import load_pipeline
+
+        return dict(load_pipeline(app).plan.config)
     config = dict(with_environment({"bootstrap.servers": servers} if servers else {}))
     if not config.get("bootstrap.servers"):
-        raise click.UsageError("Give --bootstrap-servers, or set KAFKA_BOOTSTRAP_SERVERS.")
+        raise click.UsageError("Give --bootstrap-servers or --app, or set KAFKA_BOOTSTRAP_SERVERS.")
     return config
 
 
@@ -51,6 +63,26 @@ class TopicFormat:
             )
             value = replace(value, framed=framed)
         return value, reading.key
+
+    def advice(self, value: bytes, cause: str) -> str:
+        """Which option to change, for a value that could not be read."""
+        codec = next((name for mark, name in _CODEC_MARKS.items() if value.startswith(mark)), None)
+        if cause.startswith("the key "):
+            return "Check --key-format, or leave it out."
+        if codec and codec not in self.codecs:
+            return f"The first looks compressed: try --codec {codec}."
+        if value.startswith(b"Obj\x01") and not self.container:
+            return "The first looks like an Avro container: try --format avro --container."
+        if value.startswith(b"\0") and not self.registry:
+            return "The first looks framed by a Schema Registry: try --registry URL."
+        chosen = {"--format": self.format, "--schema": self.schema, "--message": self.message}
+        chosen |= {"--registry": self.registry, "--codec": ", ".join(self.codecs)}
+        if (
+            given := [name for name, option in chosen.items() if option]
+            + ["--container"] * self.container
+        ):
+            return f"Check {' and '.join(given)}. Alone, --format bytes shows any value."
+        return "They were read as JSON. For text give --format string, or else --format bytes."
 
     def _own_options(self) -> dict[str, Any]:
         given = {"schema": self.schema, "message": self.message, "container": self.container}

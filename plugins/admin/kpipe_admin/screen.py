@@ -5,49 +5,49 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from rich.console import Group, RenderableType
-from rich.live import Live
-from rich.table import Table
-from rich.text import Text
+import click
 
 from kpipe import Unavailable
 from kpipe.cli.notation import time_text
 from kpipe.cli.root import Failure
-from kpipe.cli.terminal import console, counted, note, print_table
+from kpipe.cli.terminal import console, counted, note, print_table, table_lines
 from kpipe.errors import printable
 from kpipe_admin.fleet import Fleet, MovePlan, Outcome
 from kpipe_admin.overview import Consumer
 
 
 def show_status(fleet: Fleet, with_partitions: bool = True) -> None:
-    console().print(_picture(fleet, with_partitions))
+    click.echo(_picture(fleet, with_partitions))
 
 
 def show_live(fleet: Fleet) -> None:
     if not sys.stdout.isatty():
         return show_status(fleet, with_partitions=False)
-    first = _picture(fleet, with_partitions=False)
+    from rich.live import Live
+    from rich.text import Text
+
+    first = Text.from_ansi(_picture(fleet, with_partitions=False))
     with suppress(KeyboardInterrupt), Live(first, console=console(), screen=True) as live:
         while True:
             time.sleep(1)
             try:
-                live.update(_picture(fleet, with_partitions=False))
+                live.update(Text.from_ansi(_picture(fleet, with_partitions=False)))
             except Unavailable as outage:
                 live.update(Text(printable(str(outage)), "red"))
     return None
 
 
-def _picture(fleet: Fleet, with_partitions: bool) -> RenderableType:
+def _picture(fleet: Fleet, with_partitions: bool) -> str:
     if not (consumers := fleet.consumers()):
-        return Text(fleet.explain_silence())
-    return Group(*(part for consumer in consumers for part in _parts(consumer, with_partitions)))
+        return fleet.explain_silence()
+    return "\n".join(line for consumer in consumers for line in _lines(consumer, with_partitions))
 
 
-def _parts(consumer: Consumer, with_partitions: bool) -> Iterator[RenderableType]:
+def _lines(consumer: Consumer, with_partitions: bool) -> Iterator[str]:
     figures = f"lag {_cell(consumer.lag)}, {consumer.rate:,.0f} records/s"
-    yield Text(printable(f"{consumer.name} in group {consumer.group}: {figures}"), "bold")
-    yield from (Text(f"! {printable(finding)}", "yellow") for finding in consumer.findings)
-    yield _table(
+    yield click.style(printable(f"{consumer.name} in group {consumer.group}: {figures}"), bold=True)
+    yield from (click.style(f"! {printable(finding)}", "yellow") for finding in consumer.findings)
+    yield from _table(
         ("Instance", "State", "Partitions", "Lag", "Rate", "Workers"),
         (
             (
@@ -58,23 +58,18 @@ def _parts(consumer: Consumer, with_partitions: bool) -> Iterator[RenderableType
         ),
     )
     if with_partitions and consumer.partitions:
-        yield _table(
+        yield from _table(
             ("Partition", "Instance", "Committed", "Lag", "In flight", "Paused by"),
             (
                 (p.id, p.instance, p.committed, p.lag, p.in_flight, ", ".join(p.paused_by))
                 for p in consumer.partitions
             ),
         )
-    yield Text()
+    yield ""
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for name in columns:
-        table.add_column(name, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(_cell(value)) for value in row))
-    return table
+def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    return table_lines(columns, (list(map(_cell, row)) for row in rows))
 
 
 def _cell(value: object) -> str:
