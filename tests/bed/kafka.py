@@ -2,18 +2,15 @@
 
 import os
 import signal
-import socket
-import subprocess
 import sys
-import tempfile
 import time
 import uuid
 from contextlib import suppress
-from pathlib import Path
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from tests.bed.jars import KafkaUnavailable, find_java, kafka_jars
+from tests.bed.server import Server, free_ports
 
 START_TIMEOUT_SECONDS = 90
 
@@ -57,19 +54,18 @@ PROPERTIES = {
     "broker.session.timeout.ms": 3000,
 }
 
-# Its input closes when the owner ends, even by SIGKILL. The JVM is in its process group.
-WATCHDOG = 'trap "" HUP; read _; rm -rf "$0"; kill -s KILL 0'
 
-
-class KafkaBroker:
+class KafkaBroker(Server):
     """Owns one broker process and its data. Neither outlives the process that started them.
 
     Extra server properties are spelt with dots (`**{"num.partitions": 3}`) or underscores.
     `jvm_flags=()` trades the quick start for the JVM's full optimiser.
     """
 
+    name = "Kafka"
+
     def __init__(self, heap="512m", *, jvm_flags=QUICK_START_FLAGS, **extra_server_properties):
-        port, controller_port = _free_ports()
+        port, controller_port = free_ports(2)
         self.bootstrap_servers = f"127.0.0.1:{port}"
         controller = f"127.0.0.1:{controller_port}"
         self._flags = [f"-Xmx{heap}", *jvm_flags]
@@ -79,18 +75,6 @@ class KafkaBroker:
             "controller.quorum.voters": f"1@{controller}",
             **{name.replace("_", "."): value for name, value in extra_server_properties.items()},
         }
-        self._watchdog = None
-        self._process = None
-
-    def __enter__(self):
-        try:
-            return self.start()
-        except BaseException:
-            self.close()
-            raise
-
-    def __exit__(self, *_):
-        self.close()
 
     def java(self, main_class, *args):
         """Return the command line that runs a class from Kafka's jars."""
@@ -113,12 +97,6 @@ class KafkaBroker:
             self._process.terminate()
             self._process.wait(START_TIMEOUT_SECONDS)
 
-    def kill(self):
-        """Crash, keeping the data."""
-        if self._running():
-            self._process.kill()
-            self._process.wait()
-
     def restart(self):
         self.stop()
         self.start()
@@ -134,24 +112,10 @@ class KafkaBroker:
         """Block until the broker exits, and return its status."""
         return self._process.wait()
 
-    def close(self):
-        """End the broker and delete its data."""
-        self.kill()
-        if self._watchdog is not None:
-            self._watchdog.communicate(b"\n")
-            self._watchdog = None
-
-    def _running(self):
-        return self._process is not None and self._process.poll() is None
-
     def _format(self):
         if os.name != "posix":
             raise KafkaUnavailable("The test broker needs Linux or macOS: on Windows, install WSL")
-        folder = Path(tempfile.mkdtemp(prefix="kpipe-kafka-"))
-        self._watchdog = subprocess.Popen(
-            ["sh", "-c", WATCHDOG, folder], stdin=subprocess.PIPE, process_group=0
-        )
-        self.log_file = folder / "server.log"
+        folder = self._make_folder()
         self._config = folder / "server.properties"
         properties = {"log.dirs": folder / "data", **self._properties}
         self._config.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
@@ -161,14 +125,7 @@ class KafkaBroker:
             raise self._failure("could not format its storage")
 
     def _spawn(self, main_class, *args):
-        with self.log_file.open("ab") as log:
-            return subprocess.Popen(
-                self.java(main_class, *args),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                process_group=self._watchdog.pid,
-            )
+        return self._launch(self.java(main_class, *args))
 
     def _await_coordinator(self):
         """Ask for a group's offsets: the first such request creates or loads the offsets topic."""
@@ -188,16 +145,6 @@ class KafkaBroker:
             finally:
                 consumer.close()
         raise self._failure("did not start")
-
-    def _failure(self, what):
-        return RuntimeError(f"Kafka {what}. Its log ends:\n{self.log_file.read_text()[-3000:]}")
-
-
-def _free_ports():
-    with socket.socket() as first, socket.socket() as second:
-        first.bind(("127.0.0.1", 0))
-        second.bind(("127.0.0.1", 0))
-        return first.getsockname()[1], second.getsockname()[1]
 
 
 def main():

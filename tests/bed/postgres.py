@@ -3,9 +3,6 @@
 import os
 import shutil
 import signal
-import socket
-import subprocess
-import tempfile
 import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,28 +10,29 @@ from pathlib import Path
 import psycopg
 from psycopg.conninfo import make_conninfo
 
+from tests.bed.server import Server, free_ports
 from tests.bed.waiting import wait_until
 
 GIVEN_DSN = os.environ.get("KPIPE_TEST_POSTGRES_DSN")
-
-# Its input closes when the owner ends, even by SIGKILL. The server is in its process group.
-WATCHDOG = 'trap "" HUP QUIT; read _; kill -s QUIT 0; rm -rf "$0" || { sleep 1; rm -rf "$0"; }'
 
 
 class PostgresUnavailable(Exception):
     pass
 
 
-class PostgresServer:
+class PostgresServer(Server):
     """Owns one server and its data. Neither outlives the process that started them.
 
     `fsync` is off unless given: the data still survives `kill`, as the machine stays up.
     """
 
+    name = "PostgreSQL"
+    watchdog_script = (
+        'trap "" HUP QUIT; read _; kill -s QUIT 0; rm -rf "$0" || { sleep 1; rm -rf "$0"; }'
+    )
+
     def __init__(self, **settings):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        [self.port] = free_ports(1)
         self._password = uuid.uuid4().hex
         self.dsn = f"postgresql://postgres:{self._password}@127.0.0.1:{self.port}/postgres"
         self._settings = {
@@ -45,18 +43,6 @@ class PostgresServer:
             "fsync": "off",
             **settings,
         }
-        self._watchdog = None
-        self._process = None
-
-    def __enter__(self):
-        try:
-            return self.start()
-        except BaseException:
-            self.close()
-            raise
-
-    def __exit__(self, *_):
-        self.close()
 
     def start(self):
         """Return once it takes connections. A second start keeps the port and the data."""
@@ -83,16 +69,6 @@ class PostgresServer:
         self.stop()
         self.start()
 
-    def close(self):
-        """End the server and delete its data."""
-        self.kill()
-        if self._watchdog is not None:
-            self._watchdog.communicate(b"\n")
-            self._watchdog = None
-
-    def _running(self):
-        return self._process is not None and self._process.poll() is None
-
     def _end(self, how):
         if self._running():
             self._process.send_signal(how)
@@ -105,11 +81,7 @@ class PostgresServer:
 
     def _create(self):
         self._programs = _find_programs()
-        self._folder = Path(tempfile.mkdtemp(prefix="kpipe-postgres-"))
-        self._watchdog = subprocess.Popen(
-            ["sh", "-c", WATCHDOG, self._folder], stdin=subprocess.PIPE, process_group=0
-        )
-        self.log_file = self._folder / "server.log"
+        self._folder = self._make_folder()
         (self._folder / "password").write_text(self._password)
         self._account = {}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
@@ -122,21 +94,7 @@ class PostgresServer:
             raise self._failure("could not create its data folder")
 
     def _spawn(self, program, *args):
-        with self.log_file.open("ab") as log:
-            return subprocess.Popen(
-                [self._programs / program, *args],
-                cwd=self._folder,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                process_group=self._watchdog.pid,
-                **self._account,
-            )
-
-    def _failure(self, what):
-        return RuntimeError(
-            f"PostgreSQL {what}. Its log ends:\n{self.log_file.read_text()[-3000:]}"
-        )
+        return self._launch([self._programs / program, *args], cwd=self._folder, **self._account)
 
 
 def _find_programs():

@@ -8,7 +8,6 @@ import tarfile
 import tempfile
 import threading
 import uuid
-from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -17,7 +16,8 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from tests.bed.jars import KafkaUnavailable, find_java
-from tests.bed.kafka import QUICK_START_FLAGS, WATCHDOG
+from tests.bed.kafka import QUICK_START_FLAGS
+from tests.bed.server import Server
 from tests.bed.waiting import wait_until
 
 APICURIO = "io.apicurio:apicurio-registry-app:2.3.1.Final:tar.gz:all"
@@ -45,35 +45,23 @@ def maven_artifact(coordinates):
             return fetched.rename(folder)
 
 
-@contextmanager
-def apicurio():
-    """Yield the URL of its Confluent-compatible API. It never outlives this process."""
-    [jar] = maven_artifact(APICURIO).glob("*-runner.jar")
-    settings = ["http.host=127.0.0.1", "http.port=0", "oidc.tenant-enabled=false"]
-    command = [find_java(), "-Xmx400m", *QUICK_START_FLAGS, *(f"-Dquarkus.{s}" for s in settings)]
-    log = Path(tempfile.mkdtemp(prefix="kpipe-registry-"), "server.log")
-    watchdog = subprocess.Popen(
-        ["sh", "-c", WATCHDOG, log.parent], stdin=subprocess.PIPE, process_group=0
-    )
-    with log.open("wb") as output:
-        server = subprocess.Popen(
-            [*command, "-jar", jar],
-            cwd=log.parent,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            process_group=watchdog.pid,
-        )
+class Apicurio(Server):
+    """`url` is that of its Confluent-compatible API. It keeps its schemas in memory."""
 
-    def address():
-        assert server.poll() is None, log.read_text()[-3000:]
-        return re.search(r"Listening on: (http://\S+)\s", log.read_text())
+    name = "Apicurio"
 
-    try:
-        yield wait_until(address, timeout=90)[1] + "/apis/ccompat/v6"
-    finally:
-        watchdog.communicate(b"\n")
-        server.wait()
+    def start(self):
+        [jar] = maven_artifact(APICURIO).glob("*-runner.jar")
+        settings = ["http.host=127.0.0.1", "http.port=0", "oidc.tenant-enabled=false"]
+        flags = ["-Xmx400m", *QUICK_START_FLAGS, *(f"-Dquarkus.{s}" for s in settings)]
+        self._process = self._launch([find_java(), *flags, "-jar", jar], cwd=self._make_folder())
+        self.url = wait_until(self._address, timeout=90)[1] + "/apis/ccompat/v6"
+        return self
+
+    def _address(self):
+        if not self._running():
+            raise self._failure("did not start")
+        return re.search(r"Listening on: (http://\S+)\s", self.log_file.read_text())
 
 
 class StandInRegistry:

@@ -6,7 +6,7 @@ import pytest
 from kpipe_confluent_sr import SchemaRegistry
 from kpipe_protobuf import Catalog
 from tests.bed.jars import KafkaUnavailable
-from tests.bed.registry import StandInRegistry, apicurio
+from tests.bed.registry import Apicurio, StandInRegistry
 from tests.formats.samples import PROTO_FILES, protoc
 
 
@@ -26,7 +26,7 @@ def real_registry():
     """The URL of an Apicurio Registry that the whole run shares: use unique subjects."""
     with ExitStack() as stack:
         try:
-            url = stack.enter_context(apicurio())
+            url = stack.enter_context(Apicurio()).url
         except KafkaUnavailable as error:
             pytest.skip(str(error))
         yield url

@@ -9,7 +9,8 @@ from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScram
 from cryptography.hazmat.primitives import serialization
 
 from tests.bed.cluster import Cluster
-from tests.bed.kafka import KafkaBroker, _free_ports
+from tests.bed.kafka import KafkaBroker
+from tests.bed.server import free_ports
 
 PASSWORD = "correct-horse-battery"
 KEY_PASSWORD = "staple-of-the-key"
@@ -22,7 +23,7 @@ class SecuredKafka(KafkaBroker):
 
     def __init__(self, folder):
         super().__init__()
-        sasl, tls = (f"127.0.0.1:{port}" for port in _free_ports())
+        sasl, tls = (f"127.0.0.1:{port}" for port in free_ports(2))
         self.listeners = [self.bootstrap_servers, sasl, tls]
         authority = trustme.CA()
         authority.cert_pem.write_to_path(folder / "ca.pem")
