@@ -65,11 +65,33 @@ def test_only_the_refused_member_of_a_batch_is_dead_lettered(kafka, endpoint):
     assert dead_ids(kafka, dead) == [13]
 
 
-def test_wrong_credentials_stop_the_pipeline_with_nothing_dead_lettered(kafka, endpoint):
-    topic, dead, config = orders(kafka, 3), kafka.topic(), kafka.config()
-    endpoint.answer = lambda request: 401
+each_way = pytest.mark.parametrize("terminal", ["to_custom", "to_batch"])
+
+
+@each_way
+@pytest.mark.parametrize("status", [401, 404])
+def test_wrong_credentials_or_url_stop_the_pipeline_with_nothing_dead_lettered(
+    kafka, endpoint, terminal, status
+):
+    topic, dead, config = orders(kafka, 5), kafka.topic(), kafka.config()
+    endpoint.answer = lambda request: status
     stream = kpipe.json(topic, config).with_dead_letter_topic(dead)
-    with pytest.raises(kpipe.PipelineError, match="401"):
-        stream.to_custom("http", url=endpoint.url).run(until_caught_up=True)
+    with pytest.raises(kpipe.PipelineError, match=str(status)):
+        getattr(stream, terminal)("http", url=endpoint.url).run(until_caught_up=True)
     assert kafka.read(dead) == []
     assert kafka.committed(config["group.id"], topic).get(0, 0) == 0
+
+
+@each_way
+@pytest.mark.parametrize(("count", "options"), [(5, {}), (1, {"not_found": "reject"})])
+def test_a_404_for_the_first_record_does_not_stop_the_pipeline(
+    kafka, endpoint, terminal, count, options
+):
+    topic, dead = orders(kafka, count), kafka.topic()
+    endpoint.answer = lambda request: 404 if b'"id":0' in request.body else 204
+    stream = kpipe.json(topic, kafka.config()).with_dead_letter_topic(dead)
+    getattr(stream, terminal)("http", url=endpoint.url, **options).run(until_caught_up=True)
+    assert dead_ids(kafka, dead) == [0]
+    assert sum(each.body.count(b"id") for each in endpoint.requests if each.status == 204) == (
+        count - 1
+    )

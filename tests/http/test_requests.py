@@ -76,7 +76,7 @@ def test_value_that_is_not_json_is_rejected_unsent(endpoint, sink):
     [
         *[(status, Unavailable, Unavailable) for status in (429, 502, 503, 504, None)],
         *[(status, ConfigError, Unavailable) for status in (401, 403)],
-        (404, ConfigError, Reject),
+        (404, Unavailable, Reject),
         *[(status, Reject, Reject) for status in (400, 409, 413, 422)],
         *[(status, HttpError, HttpError) for status in (500, 501)],
         (307, ConfigError, HttpError),
@@ -176,6 +176,7 @@ def test_no_secret_is_shown_even_if_the_endpoint_echoes_it(endpoint, sink, caplo
         {"method": "GET /"},
         {"concurrency": 0},
         {"timeout": 0},
+        {"not_found": "drop"},
         {"ssl_context": False},
     ],
 )

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import httpx
 
@@ -15,7 +15,7 @@ from kpipe import ConfigError, Record, Unavailable
 from kpipe.masks import dump_unmasked
 from kpipe_http.clients import Clients
 from kpipe_http.responses import HttpError as HttpError
-from kpipe_http.responses import fault_for
+from kpipe_http.responses import NotFoundDoubt, fault_for
 from kpipe_json import JsonFormat
 
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -49,6 +49,7 @@ class HttpSink:
         concurrency: int = 64,
         ssl_context: ssl.SSLContext | None = None,
         idempotency_header: str = "Idempotency-Key",
+        not_found: Literal["stop", "reject"] = "stop",
     ) -> None:
         self._url = _checked_url(url)
         if not isinstance(headers, Mapping | None):
@@ -64,6 +65,9 @@ class HttpSink:
             raise ConfigError(f"timeout must be a positive duration, not {timeout!r}.")
         if not isinstance(ssl_context, ssl.SSLContext | None):
             raise ConfigError("ssl_context must come from ssl.create_default_context().")
+        if not_found not in ("stop", "reject"):
+            raise ConfigError(f"not_found is 'stop' or 'reject', not {not_found!r}.")
+        self._doubt = NotFoundDoubt() if not_found == "stop" else None
         self._auth = _checked_auth(auth)
         self._method = method.upper()
         self._given_ssl_context = ssl_context
@@ -93,7 +97,7 @@ class HttpSink:
         headers.update(self._headers)
         headers[self._idempotency_header] = key
         try:
-            self._send(body, headers)
+            self._send(body, headers, is_alone=not isinstance(item, list) or len(item) == 1)
         except httpx.TransportError as error:
             untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error) and not self._has_worked
             problem = f"{self.name}: {type(error).__name__}: {self._quotable(str(error))}"
@@ -101,7 +105,7 @@ class HttpSink:
                 raise ConfigError(f"{problem}. For a private CA, pass ssl_context=.") from None
             raise Unavailable(problem) from None
 
-    def _send(self, body: bytes, headers: httpx.Headers) -> None:
+    def _send(self, body: bytes, headers: httpx.Headers, *, is_alone: bool) -> None:
         with (
             self._clients.borrow() as client,
             client.stream(self._method, self._url, content=body, headers=headers) as response,
@@ -114,6 +118,9 @@ class HttpSink:
         message = f"{self.name} answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
         if answer and status >= 400 and status not in (401, 403):  # those tend to echo credentials
             message += f": {self._quotable(answer.decode(errors='replace'), response.request)}"
+        # A larger batch is rejected, and so halved: one of its parts may prove the URL.
+        if status == 404 and self._doubt and is_alone and not self._has_worked:
+            raise self._doubt.fault(message)
         raise fault_for(status, message, response.headers.get("Retry-After"), self._has_worked)
 
     def _quotable(self, text: str, request: httpx.Request | None = None) -> str:
