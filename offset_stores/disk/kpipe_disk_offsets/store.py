@@ -1,13 +1,14 @@
 """Positions in a SQLite file. Each call is one transaction, on a connection of its own."""
 
 import hashlib
-import json
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Self
+
+import orjson
 
 from kpipe import Claim, ConfigError, Fenced, Partition, Position, Unavailable
 
@@ -22,6 +23,7 @@ _CREATE = """CREATE TABLE offsets (
 )"""
 _ROW = "group_id = ? AND topic = ? AND partition_id = ?"
 _READ = f"SELECT token, next_offset, settled, leader_epoch, topic_id FROM offsets WHERE {_ROW}"
+_TOKENS = "SELECT topic, partition_id, token FROM offsets WHERE group_id = ?"
 _CLAIM = """INSERT INTO offsets (group_id, topic, partition_id, token) VALUES (?, ?, ?, 1)
     ON CONFLICT (group_id, topic, partition_id) DO UPDATE SET token = token + 1"""
 _SAVE = f"""UPDATE offsets SET next_offset = ?, settled = ?, leader_epoch = ?, topic_id = ?
@@ -59,12 +61,12 @@ class DiskStore:
     def save(self, group: str, claims: Mapping[Partition, Claim]) -> None:
         with self._transaction("IMMEDIATE") as db:
             self._prepare(db)
-            tokens = {p: claim.token for p, claim in _read(db, group, claims).items()}
+            tokens = {row[:2]: row[2] for row in db.execute(_TOKENS, [group])}
             if void := [p for p, claim in claims.items() if tokens.get(p) != claim.token]:
                 raise Fenced(f"claimed again since: {', '.join(map(str, void))}", void)
             for partition, claim in claims.items():
                 if at := claim.position:
-                    row = at.offset, json.dumps(at.settled), at.leader_epoch, at.topic_id
+                    row = at.offset, orjson.dumps(at.settled).decode(), at.leader_epoch, at.topic_id
                     db.execute(_SAVE, (*row, group, *partition))
 
     @contextmanager
@@ -127,7 +129,7 @@ def _read(
     claims = {}
     for partition in partitions:
         for token, offset, settled, epoch, topic_id in db.execute(_READ, (group, *partition)):
-            ranges = tuple((start, end) for start, end in json.loads(settled or "[]"))
+            ranges = tuple((start, end) for start, end in orjson.loads(settled or "[]"))
             position = None if offset is None else Position(offset, ranges, epoch, topic_id)
             claims[partition] = Claim(position, token)
     return claims

@@ -14,7 +14,10 @@ def mapping_store(mapping: Any) -> kpipe.OffsetStore:
 
 
 def memory_store() -> kpipe.OffsetStore:
-    """Keeps positions for as long as the pipeline object lives."""
+    """Keeps positions for as long as the pipeline object lives.
+
+    It is no dry run: as with any store, each save also commits the group's offsets in Kafka.
+    """
     return mapping_store({})
 
 

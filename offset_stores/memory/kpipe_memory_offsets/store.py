@@ -1,11 +1,12 @@
 """Claims as JSON text in a dict-like object, under the key `group/topic/partition`."""
 
-import json
 import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
+
+import orjson
 
 from kpipe import Claim, ConfigError, Fenced, Partition, Position, Unavailable
 from kpipe.errors import describe
@@ -84,11 +85,11 @@ def _text_of(claim: Claim) -> str:
         for name in ("offset", "settled", "leader_epoch", "topic_id")
     }
     entry = {"version": _VERSION, "token": claim.token, "position": position}
-    return json.dumps(entry, separators=(",", ":"))
+    return orjson.dumps(entry).decode()
 
 
 def _claim_of(text: str | bytes) -> Claim:
-    entry = json.loads(text)
+    entry = orjson.loads(text)
     if entry["version"] > _VERSION:
         raise ValueError(f"it has version {entry['version']}, and this kpipe knows {_VERSION}")
     if (fields := entry["position"]) is None:
