@@ -80,7 +80,9 @@ PROTO_FILES = {
     "old.proto": """
         syntax = "proto2";
         message Legacy { required int32 id = 1; optional string name = 2; optional Legacy next = 3;
-                         map<string, string> tags = 4; }
+                         map<string, string> tags = 4; extensions 10;
+                         repeated group Part = 5 { repeated string words = 6; } }
+        extend Legacy { optional string remark = 10; }
     """,
 }
 

@@ -68,8 +68,10 @@ def test_framed_bytes_with_a_fixed_schema_get_a_hint(shop):
     ("data", "said"),
     [
         (b"", "missing: id"),
-        (b"\x08\x01\x1a\x05\x08\x01\x12\x01\xff", "name is not UTF-8"),
-        (b"\x08\x01\x22\x06\x0a\x01a\x12\x01\xff", "value is not UTF-8"),
+        (b"\x08\x01\x1a\x05\x08\x01\x12\x01\xff", "string is not UTF-8"),
+        (b"\x08\x01\x22\x06\x0a\x01a\x12\x01\xff", "string is not UTF-8"),
+        (b"\x08\x01\x2b\x32\x01\xff\x32\x01a\x2c", "string is not UTF-8"),
+        (b"\x08\x01\x52\x01\xff", "string is not UTF-8"),
     ],
 )
 def test_proto2_is_checked(shop, data, said):

@@ -49,6 +49,8 @@ class Framed(Generic[T]):
         self._subject_suffix = "-key" if key else "-value"
         self._is_protobuf = self._type == "PROTOBUF"
         self._usual_mark_size = 6 if self._is_protobuf else 5
+        # Protobuf and JSON never start with 00, so for them a prefix rules a header out.
+        self._body_may_look_marked = self._type == "AVRO"
         self._counters = resolver.replies
         self._readers: Cache[Reader[T]] = Cache()
         self._writers: Cache[tuple[Writer[T], int | UUID]] = Cache()
@@ -68,11 +70,12 @@ class Framed(Generic[T]):
         """`decode_record` in one call: the usual record costs two slices and one look-up."""
         size, counters, known = self._usual_mark_size, self._counters, self._readers_by_mark.get
         mark, body = slice(size), slice(size, None)
+        may_look_marked = self._body_may_look_marked
 
         def decode(data: bytes, message: Message) -> T:
-            headers = read_headers(message)
             reader = known(data[mark])
-            if reader is None or (headers and self._mark_in(headers) is not None):
+            headers = read_headers(message) if may_look_marked or reader is None else ()
+            if reader is None or (headers and self._mark_in(headers, data) is not None):
                 return self.decode_record(data, message.topic(), headers)
             counters.hits += 1
             try:
@@ -105,8 +108,10 @@ class Framed(Generic[T]):
             return body, [*headers, (self._header, mark)]
         return mark + body, headers
 
-    def _mark_in(self, headers: Headers) -> bytes | None:
+    def _mark_in(self, headers: Headers, data: bytes) -> bytes | None:
         """As in Java's client, the last header counts, and a null one means the prefix."""
+        if not self._body_may_look_marked and data.startswith(b"\0"):
+            return None
         for name, value in reversed(headers):
             if name == self._header:
                 return value
@@ -114,7 +119,7 @@ class Framed(Generic[T]):
 
     def _parse_mark(self, data: bytes, headers: Headers) -> tuple[int | UUID, MessagePath, int]:
         """Like `read_mark`; the last item is where the body starts."""
-        if (mark := self._mark_in(headers)) is None:
+        if (mark := self._mark_in(headers, data)) is None:
             return read_mark(data, self._is_protobuf)
         try:
             return *read_mark(mark, self._is_protobuf)[:2], 0
@@ -122,7 +127,7 @@ class Framed(Generic[T]):
             raise Reject(f"Header {self._header}: {error}") from None
 
     def _find_reader(self, data: bytes, headers: Headers) -> tuple[Reader[T], int]:
-        in_header = self._mark_in(headers)
+        in_header = self._mark_in(headers, data)
         usual = data[: self._usual_mark_size] if in_header is None else in_header
         if reader := self._readers_by_mark.get(usual):
             return reader, len(usual) if in_header is None else 0

@@ -4,6 +4,7 @@ A mark is `00` and a 4-byte id, or `01` and a 16-byte GUID; for Protobuf, the me
 follow. It stands before the body, or alone in a header.
 """
 
+from functools import lru_cache
 from uuid import UUID
 
 from kpipe import Reject
@@ -38,6 +39,7 @@ def read_mark(data: bytes, has_indexes: bool) -> tuple[int | UUID, MessagePath, 
     return schema_id, tuple(path) or (0,), end
 
 
+@lru_cache(maxsize=1024)
 def write_mark(schema_id: int | UUID, path: MessagePath) -> bytes:
     if isinstance(schema_id, UUID):
         mark = b"\1" + schema_id.bytes
