@@ -13,7 +13,7 @@ from kpipe.errors import ConfigError, Reject
 from kpipe.functions import check_function, is_async, name_of, trait
 from kpipe.layers import Layers
 from kpipe.message import read_headers
-from kpipe.models import is_message, is_model, model_of, protobuf_format, type_name
+from kpipe.models import is_message, is_model, model_of, protobuf_format, type_name, uses_pydantic
 from kpipe.plugins import resolve
 from kpipe.protocols import SinkContext
 from kpipe.record import Record
@@ -122,7 +122,7 @@ class _Types:
                 self._short[name] = index
 
     def find(self, label: object) -> int | None:
-        if not isinstance(label, str | type):
+        if not isinstance(label, (str, type)):
             return None
         index = self._exact.get(label)
         if index is None and isinstance(label, str):
@@ -163,7 +163,9 @@ def _by_label(header: str | None, layers: Layers, types: _Types) -> Callable[[An
 
 def _by_field(field: str, types: _Types) -> Callable[[Any], int]:
     def choose(value: Any) -> int:
-        label = value.get(field) if isinstance(value, Mapping) else getattr(value, field, None)
+        label = (
+            value.get(field) if isinstance(value, (dict, Mapping)) else getattr(value, field, None)
+        )
         label = getattr(label, "value", label)  # an enum's
         if (index := types.find(str(label) if type(label) is int else label)) is not None:
             return index
@@ -219,6 +221,7 @@ def _converter(cls: type, layers: Layers) -> Callable[[Any], Any]:
         )
     model = model_of(cls, "to_handlers")
     from_bytes = replace(Layers.of("json"), model=model).decode
+    reads_text_as_json = not uses_pydantic(cls)
 
     def convert(value: Any) -> Any:
         if type(value) is cls:
@@ -226,6 +229,11 @@ def _converter(cls: type, layers: Layers) -> Callable[[Any], Any]:
         if type(value) is bytes:
             return from_bytes(value)
         if layers.is_json:  # where text may stand for a date, however strict the model
+            if reads_text_as_json:
+                try:
+                    return model.of_data(value)
+                except Reject:
+                    pass  # a step may have put in a value whose JSON fits
             try:
                 text = layers.format.encode(value)
             except Reject:  # a step has put in something that JSON lacks

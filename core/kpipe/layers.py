@@ -124,8 +124,9 @@ class Layers:
             data, headers = self.framed.encode_record(value, topic, headers)
         else:
             data = self.format.encode(value)
-        for codec in reversed(self.codecs):
-            data = codec.encode(data)
+        if self.codecs:
+            for codec in reversed(self.codecs):
+                data = codec.encode(data)
         return data, headers
 
     def resources(self) -> list[object]:

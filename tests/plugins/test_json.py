@@ -117,10 +117,18 @@ def looped():
     return value
 
 
+@dataclasses.dataclass
+class Derived:
+    def __post_init__(self):
+        self.ratio = math.nan
+
+
 @pytest.mark.parametrize(
     ("value", "message"),
     [
         ({"a": [math.nan]}, "nan is not a JSON number"),
+        ([None, Decimal(1), -math.nan], "nan is not a JSON number"),
+        ([Derived()], "nan is not a JSON number"),
         (Reading(-math.inf), "-inf is not a JSON number"),
         (Decimal("NaN"), "NaN is not a JSON number"),
         ({1: 2}, "key must be str"),

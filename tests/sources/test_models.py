@@ -92,6 +92,31 @@ def test_a_model_written_as_json_has_its_own_fields_only(kafka, topic_of, model)
 
 
 @dataclass
+class Tree:
+    name: str = "leaf"
+    children: "dict[str, list[Tree | None]] | None" = None
+
+
+class Forest(msgspec.Struct):
+    trees: tuple[Tree, ...]
+
+
+def test_defaults_are_written_however_deep_they_lie(kafka, topic_of):
+    topic, output = topic_of([{"trees": [{"children": {"a": [None, {}]}}]}]), kafka.topic()
+    finish(kpipe.json(topic, kafka.config(), model=Forest).to_kafka(output))
+    leaf = {"name": "leaf", "children": None}
+    [written] = kafka.read(output)
+    assert json.loads(written.value()) == {"trees": [leaf | {"children": {"a": [None, leaf]}}]}
+
+
+@pytest.mark.parametrize("number", ["0.1234567890123456789", "1E-400", "9007199254740993.0", "0.1"])
+def test_pydantic_gets_a_decimal_exactly(kafka, topic_of, number):
+    topic = topic_of([json.dumps(GOOD).replace('"9.90"', number).encode()])
+    [got], _ = outcome(kpipe.json(topic, kafka.config(), model=AsPydantic))
+    assert got.total == Decimal(number)
+
+
+@dataclass
 class Line:
     sku: str
 

@@ -13,6 +13,7 @@ from typing import Literal
 from kpipe import ConfigError, Reject
 
 KEYS_VARIABLE = "KPIPE_AES_GCM_KEYS"
+_HEADER_BYTES_BESIDE_ID = 6
 _NONCE_BYTES = 12
 _TAG_BYTES = 16
 
@@ -62,26 +63,32 @@ class AesGcm:
         return header + nonce + self._ciphers[header].encrypt(nonce, data, header)
 
     def decode(self, data: bytes, /) -> bytes:
-        key_id = data[2 : 2 + int.from_bytes(data[1:2])]
-        header = _header(key_id)
+        header = data[: data[1] + _HEADER_BYTES_BESIDE_ID] if len(data) > 1 else b""
         body = len(header) + _NONCE_BYTES
-        if not data.startswith(header) or len(data) < body + _TAG_BYTES:
-            raise Reject(
-                "The data is not an AES-GCM envelope, or is damaged. "
-                "Check the codecs, which are listed in decoding order."
-            )
-        if (cipher := self._ciphers.get(header)) is None:
-            raise self._unknown_key(
-                f"The record is encrypted with the key {key_id!r}, and AesGcm has only "
-                f"{self._ids}. Add that key."
-            )
+        if (cipher := self._ciphers.get(header)) is None or len(data) < body + _TAG_BYTES:
+            raise self._refusal(header, is_whole=len(data) >= body + _TAG_BYTES)
         try:
             return cipher.decrypt(data[len(header) : body], data[body:], header)
         except Exception:
             raise Reject(
-                f"The record does not decrypt with the key {key_id!r}: it is damaged, or its "
-                "producer has another key under that id."
+                f"The record does not decrypt with the key {_id_in(header)!r}: it is damaged, or "
+                "its producer has another key under that id."
             ) from None
+
+    def _refusal(self, header: bytes, *, is_whole: bool) -> Exception:
+        if not is_whole or header != _header(_id_in(header)):
+            return Reject(
+                "The data is not an AES-GCM envelope, or is damaged. "
+                "Check the codecs, which are listed in decoding order."
+            )
+        return self._unknown_key(
+            f"The record is encrypted with the key {_id_in(header)!r}, and AesGcm has only "
+            f"{self._ids}. Add that key."
+        )
+
+
+def _id_in(header: bytes) -> bytes:
+    return header[2:-4]
 
 
 def _header(key_id: bytes) -> bytes:

@@ -3,13 +3,15 @@
 import dataclasses
 import json
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from orjson import Fragment, dumps, loads
+import msgspec
+from orjson import OPT_PASSTHROUGH_DATACLASS, Fragment, dumps
 
 from kpipe import Reject
 from kpipe.masks import refuse_secrets
@@ -17,15 +19,17 @@ from kpipe.models import as_data, is_message, protobuf_format
 
 _DEPTH_PER_CALL = 200  # orjson writes 254 levels, though it reads 1,024
 
+_pack = msgspec.msgpack.Encoder().encode
+_PACKED_NAN_OR_INFINITY = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+
 
 def encoder(*, allow_nan: bool) -> Callable[[Any], bytes]:
     def encode(value: Any, /) -> bytes:
         try:
             data = dumps(value, _other)
-            # orjson writes NaN as null. Reading it back is quicker than walking the value.
-            if not data.rpartition(b"null")[1] or loads(data) == value:
+            if not data.rpartition(b"null")[1] or _is_surely_finite(value):  # NaN becomes null
                 return data
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             pass
         try:
             return dumps(_mended(value, allow_nan, 1), _other)
@@ -37,6 +41,13 @@ def encoder(*, allow_nan: bool) -> Callable[[Any], bytes]:
             raise Reject(f"cannot write JSON: {error}") from None
 
     return encode
+
+
+def _is_surely_finite(value: Any) -> bool:
+    """MessagePack shows each float's bits, in a tenth of the time that walking the value takes."""
+    # This raises TypeError for a model, which msgspec may see differently.
+    dumps(value, Decimal.is_finite, OPT_PASSTHROUGH_DATACLASS)
+    return not _PACKED_NAN_OR_INFINITY.search(_pack(value))
 
 
 def _other(value: Any) -> object:
@@ -55,7 +66,7 @@ def _from_model(value: Any) -> Any:
 
 
 def _mended(value: Any, allow_nan: bool, depth: int) -> Any:
-    if value is None or isinstance(value, str | bool):
+    if value is None or isinstance(value, (str, bool)):
         return value
     if depth % _DEPTH_PER_CALL == 0:
         return Fragment(dumps(_mended(value, allow_nan, 1), _other))
@@ -63,11 +74,11 @@ def _mended(value: Any, allow_nan: bool, depth: int) -> Any:
         return _mended(value.value, allow_nan, depth)
     if isinstance(value, int):
         return Fragment(int.__repr__(value))
-    if isinstance(value, float | Decimal):
+    if isinstance(value, (float, Decimal)):
         return _number(value, allow_nan)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = _attributes(value)
-    elif not isinstance(value, dict | list | tuple):
+    elif not isinstance(value, (dict, list, tuple)):
         value = _from_model(value)
     # Loops, because before Python 3.12 a comprehension would halve the depth that can be written.
     if isinstance(value, dict):
@@ -75,7 +86,7 @@ def _mended(value: Any, allow_nan: bool, depth: int) -> Any:
         for name, member in value.items():
             members[name] = _mended(member, allow_nan, depth + 1)
         return members
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         items = []
         for item in value:
             items.append(_mended(item, allow_nan, depth + 1))
