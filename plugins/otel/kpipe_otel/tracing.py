@@ -11,7 +11,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from kpipe import Reject
-from kpipe.errors import describe
+from kpipe.errors import FlushFirst, describe
 from kpipe.message import Header, Message, read_headers
 from kpipe_otel import providers
 from kpipe_otel.sampling import foresee
@@ -113,8 +113,7 @@ class _Current:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if not isinstance(error, GeneratorExit):  # which may come in another context
             context.detach(self._token)
-        # FlushFirst is the engine putting a delete behind its key's buffered writes.
-        if isinstance(error, Exception) and type(error).__name__ != "FlushFirst":
+        if isinstance(error, Exception) and not isinstance(error, FlushFirst):
             self._span.set_attribute("error.type", type(error).__qualname__)
             self._span.set_status(StatusCode.ERROR, describe(error))
             self._span.record_exception(error)
