@@ -48,7 +48,7 @@ def sink(db, entered):
 
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
-AWKWARD = "tab\t newline\n backslash\\ \\N \\. 'quotes\" {a,b} %s $1 é 🙂"
+AWKWARD = "tab\t newline\n return\r backslash\\ \\N \\. 'quotes\" {a,b} %s $1 é 🙂"
 SAME = object()
 VALUES = [
     ("text", AWKWARD, SAME),
@@ -59,7 +59,11 @@ VALUES = [
     ("bigint", 2**62, SAME),
     ("bigint", "12", 12),
     ("numeric", Decimal("12345678901234567.89"), SAME),
+    ("numeric", 2**70, SAME),
     ("float8", 0.1, SAME),
+    ("float8", 5e-324, SAME),
+    ("float8", 1e300, SAME),
+    ("float8", float("-inf"), SAME),
     ("boolean", False, SAME),
     ("bytea", b"\0\xff\\", SAME),
     ("uuid", uuid.UUID(int=7), SAME),
@@ -89,6 +93,14 @@ def test_values_arrive_as_they_were(db, sink, key):
     sink(f"id int PRIMARY KEY, {columns}", key=key)(batch({"id": 1, **row}))
     expected = [value if read is SAME else read for _, value, read in VALUES]
     assert db.run("SELECT * FROM orders") == [(1, *expected)]
+
+
+@both_ways
+def test_a_column_may_mix_nulls_types_and_text_that_needs_escapes(db, sink, key):
+    rows = [(1, None, None, None), (2, 0.5, float("inf"), AWKWARD), (3, 2, 1.5, "")]
+    write = sink("id int PRIMARY KEY, a float8, b float8, c text", key=key)
+    write(batch(*(dict(zip(("id", "a", "b", "c"), row, strict=True)) for row in rows)))
+    assert db.run("SELECT * FROM orders ORDER BY id") == rows
 
 
 @both_ways
@@ -140,6 +152,7 @@ def test_absent_field_takes_the_default_and_none_is_null(db, sink, key):
     ("bad", "reason"),
     [
         ({"total": "much"}, "invalid input syntax"),
+        ({"total": True}, "invalid input syntax"),
         ({"total": -1}, "check constraint"),
         ({"total": 2**40}, "out of range"),
         ({"code": "long"}, "too long"),

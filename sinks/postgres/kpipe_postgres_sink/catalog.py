@@ -1,11 +1,9 @@
 """What the database says about a table."""
 
-from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from kpipe import ConfigError
 from kpipe_postgres_offsets.database import Connection
-from kpipe_postgres_sink.values import for_array, json_text
 
 # A domain shares its output function with its base type, however deep that lies.
 _COLUMNS = """
@@ -16,6 +14,7 @@ _COLUMNS = """
             WHEN type.typoutput = 'byteaout'::regproc THEN 'bytes'
             WHEN type.typelem IN ('json'::regtype, 'jsonb'::regtype) THEN 'json array'
             WHEN type.typcategory = 'A' THEN 'array'
+            WHEN type.typoutput IN ('float4out'::regproc, 'float8out'::regproc) THEN 'float'
             ELSE 'other'
         END,
         atthasdef OR attidentity <> '' OR type.typdefault IS NOT NULL OR relkind = 'v',
@@ -29,16 +28,8 @@ _COLUMNS = """
 
 
 class Column(NamedTuple):
-    kind: Literal["json", "json array", "array", "bytes", "other"]
+    kind: Literal["json", "json array", "array", "bytes", "float", "other"]
     has_default: bool
-
-    def adapt(self, values: Iterable[Any]) -> Iterable[Any]:
-        """The values, in a form that psycopg writes rightly for this column."""
-        if self.kind == "json":
-            return [None if value is None else json_text(value) for value in values]
-        if self.kind in ("array", "json array"):
-            return [for_array(value, self.kind == "json array") for value in values]
-        return values
 
 
 class Layout(NamedTuple):

@@ -11,7 +11,7 @@ from kpipe_postgres_offsets import DEFAULT_TABLE
 from kpipe_postgres_offsets.database import Connection, TableName
 from kpipe_postgres_sink import DEFAULT_CONNECTIONS
 from kpipe_postgres_sink.table import Table
-from kpipe_postgres_sink.transaction import Batch, TransactionSink
+from kpipe_postgres_sink.transaction import Batch, TransactionSink, values_of
 
 
 class PostgresSink(TransactionSink):
@@ -39,6 +39,7 @@ class PostgresSink(TransactionSink):
         columns = _key_columns(key)
         self._table = Table(table, columns, ignore_unknown_fields)
         self.name = f"postgres table {self._table.name}"
+        self.takes_record |= bool(columns)
         self.tombstones = "delete" if columns else "refuse"
 
     def _write(self, connection: Connection, records: Batch) -> None:
@@ -66,6 +67,7 @@ class SqlSink(TransactionSink):
         super().__init__(dsn, exactly_once, connections, offsets_table)
         self._fn = fn
         self._wants_records = record
+        self.takes_record |= record
         self.name = getattr(fn, "__name__", type(fn).__name__)
         try:
             inspect.signature(fn).bind(None, None)
@@ -75,7 +77,7 @@ class SqlSink(TransactionSink):
             raise self._not_plain()
 
     def _write(self, connection: Connection, records: Batch) -> None:
-        batch = list(records) if self._wants_records else [record.value for record in records]
+        batch = list(records if self._wants_records else values_of(records))
         result = self._fn(connection, batch)
         if inspect.iscoroutine(result):
             result.close()

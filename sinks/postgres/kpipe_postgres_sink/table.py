@@ -1,7 +1,8 @@
 """Turns a batch into COPY, INSERT and DELETE statements for one table."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -11,10 +12,9 @@ from kpipe import TOMBSTONE, ConfigError, Record, Reject
 from kpipe.masks import refuse_secrets
 from kpipe_postgres_offsets.database import Connection, TableName, quoted, quoted_table
 from kpipe_postgres_sink.catalog import Layout, read_layout
-from kpipe_postgres_sink.transaction import Batch
-from kpipe_postgres_sink.values import as_text, fields_of, row_cursor
-
-Row = Mapping[str, Any]
+from kpipe_postgres_sink.rows import Row, row_of
+from kpipe_postgres_sink.transaction import Batch, values_of
+from kpipe_postgres_sink.values import Texts, adapted, as_text, row_cursor
 
 _LAYOUT_MAX_AGE_S = 5
 _MAX_PARAMETERS = 65_535  # the protocol's limit
@@ -47,7 +47,7 @@ class Table:
             if self._key:
                 self._apply(connection, layout, records)
             else:
-                self._append(connection, layout, [fields_of(record.value) for record in records])
+                self._append(connection, layout, list(map(row_of, values_of(records))))
         except (Reject, errors.DataError, errors.UndefinedColumn):
             # No record is blamed for a column that has only just been added or changed.
             connection.execute("ROLLBACK AND CHAIN")
@@ -103,7 +103,7 @@ class Table:
         self, connection: Connection, layout: Layout, names: list[str], rows: list[Row]
     ) -> None:
         # Column by column, the loops run in C.
-        columns = [layout.columns[name].adapt(map(itemgetter(name), rows)) for name in names]
+        columns = [adapted(layout.columns[name], [*map(itemgetter(name), rows)]) for name in names]
         statement = f"COPY {self.name} ({', '.join(map(quoted, names))}) FROM STDIN"
         with row_cursor(connection).copy(statement.encode()) as copy:
             write_row = copy.write_row
@@ -128,21 +128,18 @@ class Table:
     def _runs(self, layout: Layout, records: Batch) -> list[_Run]:
         """Nothing is merged or reordered, so a batch does what its records would do one by one."""
         runs: list[_Run] = []
-        keys: set[str] = set()
+        keys: set[tuple[str, ...]] = set()
+        shape = None
         for record in records:
-            deletes = record.value is TOMBSTONE
-            row = self._key_of(layout, record) if deletes else fields_of(record.value)
-            key = [row.get(name) for name in self._key]
-            if None in key:
+            deletes = (value := record.value) is TOMBSTONE
+            row = self._key_of(layout, record) if deletes else row_of(value)
+            if None in (key := [*map(row.get, self._key)]):
                 holder = "The tombstone's key" if deletes else "The value"
                 raise Reject(f"{holder} lacks the key field {self._key[key.index(None)]!r}.")
-            identity = repr([*map(str, key)])
-            if (
-                not runs
-                or runs[-1].deletes != deletes
-                or runs[-1].rows[0].keys() != row.keys()
-                or identity in keys  # one upsert cannot touch a row twice
-            ):
+            identity = tuple(map(str, key))
+            # One upsert cannot touch a row twice.
+            if shape != (deletes, row.keys()) or identity in keys:
+                shape = deletes, row.keys()
                 runs.append(_Run(deletes, []))
                 keys.clear()
             runs[-1].rows.append(row)
@@ -157,7 +154,7 @@ class Table:
             except UnicodeDecodeError:
                 raise Reject("The tombstone's key is not UTF-8. Set a key_format.") from None
         try:
-            return fields_of(key)
+            return row_of(key)
         except Reject:
             if not others:
                 return {first: key}
@@ -182,28 +179,38 @@ class Table:
 
 def _bound(
     connection: Connection, layout: Layout, names: Sequence[str], rows: list[Row]
-) -> Iterator[tuple[str, list[str | None]]]:
+) -> Iterator[tuple[str, Texts]]:
     """`($1, $2), ($3, DEFAULT)` and its parameters, for each statement that the rows need."""
     size = min(_MAX_STATEMENT_ROWS, _MAX_PARAMETERS // len(names))
+    cursor = row_cursor(connection)
     for start in range(0, len(rows), size):
         part = rows[start : start + size]
-        values: list[Any] = []
-        marks = []
+        texts: Texts = []
+        columns = []
         for name in names:
-            numbers = iter(range(len(values) + 1, _MAX_PARAMETERS + 1))
-            marks.append([f"${next(numbers)}" if name in row else "DEFAULT" for row in part])
-            values += layout.columns[name].adapt([row[name] for row in part if name in row])
-        tuples = "), (".join(map(", ".join, zip(*marks, strict=True)))
-        yield f"({tuples})", as_text(connection, values)
+            given = [row[name] for row in part if name in row]
+            marks = _marks()[len(texts) : len(texts) + len(given)]
+            if len(given) < len(part):
+                unused = iter(marks)
+                marks = [next(unused) if name in row else "DEFAULT" for row in part]
+            columns.append(marks)
+            texts += as_text(cursor, adapted(layout.columns[name], given))
+        tuples = "), (".join(map(", ".join, zip(*columns, strict=True)))
+        yield f"({tuples})", texts
 
 
-def _execute(connection: Connection, statement: str, values: list[str | None]) -> None:
-    RawCursor(connection).execute(statement.encode(), values, prepare=False)
+@cache
+def _marks() -> list[str]:
+    return [f"${number}" for number in range(1, _MAX_PARAMETERS + 1)]
+
+
+def _execute(connection: Connection, statement: str, texts: Texts) -> None:
+    RawCursor(connection).execute(statement.encode(), texts, prepare=False)
 
 
 def _name_any_secret(layout: Layout, records: Batch) -> None:
     """A secret fits no column, but the dumper that refuses it does not know its field."""
-    for record in records:
-        if record.value is not TOMBSTONE:
-            row = fields_of(record.value)
+    for value in values_of(records):
+        if value is not TOMBSTONE:
+            row = row_of(value)
             refuse_secrets({name: row[name] for name in layout.columns if name in row})

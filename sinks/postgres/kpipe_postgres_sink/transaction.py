@@ -9,7 +9,8 @@ from kpipe import BatchResult, ConfigError, Partition, Record, SinkContext
 from kpipe_postgres_offsets.database import Connection, Database, TableName
 from kpipe_postgres_offsets.transactional import Overtaken, TransactionalOffsetStore
 
-Batch = Sequence[Record[Any]]
+Batch = Sequence[Any]
+"""Records; or only their values, if the sink does not say `takes_record`."""
 
 # A frozen process must not keep its row locks from the partition's next owner for good.
 _BEGIN = """
@@ -18,7 +19,6 @@ _BEGIN = """
 
 
 class TransactionSink(ABC):
-    takes_record = True
     takes_batch = True
     name: str
 
@@ -26,6 +26,7 @@ class TransactionSink(ABC):
         self, dsn: str, exactly_once: bool, connections: int, offsets_table: TableName
     ) -> None:
         self._database = Database(dsn, connections)
+        self.takes_record = exactly_once  # records are not built unless they are needed
         self._group: str | None = None
         self.offset_store = TransactionalOffsetStore(dsn, offsets_table) if exactly_once else None
 
@@ -102,6 +103,10 @@ class TransactionSink(ABC):
         # kpipe sends the others again, as fresh values: the function may have changed these.
         again = Overtaken("Part of this batch had been written already.")
         return BatchResult(done, {i: again for i in range(len(records)) if i not in done})
+
+
+def values_of(batch: Batch) -> Sequence[Any]:
+    return [record.value for record in batch] if batch and type(batch[0]) is Record else batch
 
 
 def _by_partition(records: Batch) -> dict[Partition, list[int]]:

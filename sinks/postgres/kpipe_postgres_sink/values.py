@@ -1,51 +1,46 @@
 """Python values as PostgreSQL's text. The column's own type then parses and checks each one."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
 from enum import Enum
+from types import NoneType
 from typing import Any
 
+import orjson
 from psycopg import Cursor
 from psycopg.adapt import Dumper, PyFormat, Transformer
 
 from kpipe import Reject
 from kpipe_json import JsonFormat
 from kpipe_postgres_offsets.database import Connection
+from kpipe_postgres_sink.catalog import Column
+
+Texts = list[str | None]
 
 _encode_json = JsonFormat().encode
 
 
-def fields_of(value: Any) -> Mapping[str, Any]:
-    if type(value) is dict or isinstance(value, Mapping):
-        return value
-    if hasattr(value, "model_dump"):  # pydantic
-        return dict(value.model_dump())
-    names: Sequence[str]
-    if dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value)]
-    elif hasattr(value, "__attrs_attrs__"):
-        names = [field.name for field in value.__attrs_attrs__]
-    else:  # msgspec, or a named tuple
-        names = getattr(value, "__struct_fields__", None) or getattr(value, "_fields", ())
-    if not names:
-        raise Reject(f"A row is a dict or a model, not {type(value).__name__}. Convert it first.")
-    return {name: getattr(value, name) for name in names}
-
-
-def json_text(value: Any) -> str:
-    return _encode_json(value).decode()
+def adapted(column: Column, values: list[Any]) -> list[Any]:
+    """The values, in a form that psycopg writes rightly for this column."""
+    if column.kind == "json":
+        return [None if value is None else _encode_json(value).decode() for value in values]
+    if column.kind in ("array", "json array"):
+        return [_for_array(value, column.kind == "json array") for value in values]
+    if column.kind == "float" and set(map(type, values)) == {float}:
+        # Up to six times as quick as psycopg, but NaN and infinity become null.
+        array = orjson.dumps(values).decode()
+        return values if "null" in array else array[1:-1].split(",")
+    return values
 
 
 class _Array(list[Any]):
     """A list on its way to an array column. Any other list is written as JSON."""
 
 
-def for_array(value: Any, of_json: bool) -> Any:
-    if not isinstance(value, list | tuple | set | frozenset):
+def _for_array(value: Any, of_json: bool) -> Any:
+    if not isinstance(value, (list, tuple, set, frozenset)):
         return value
     if of_json:
-        return _Array(None if item is None else json_text(item) for item in value)
-    return _Array(for_array(item, False) for item in value)
+        return _Array(None if item is None else _encode_json(item).decode() for item in value)
+    return _Array(_for_array(item, False) for item in value)
 
 
 class _ArrayDumper(Dumper):
@@ -102,7 +97,9 @@ def row_cursor(connection: Connection) -> Cursor[Any]:
     return cursor
 
 
-def as_text(connection: Connection, values: list[Any]) -> list[str | None]:
+def as_text(cursor: Cursor[Any], values: list[Any]) -> Texts:
     """Parameters of no type, which the server reads exactly as it reads a line of COPY."""
-    texts = Transformer(row_cursor(connection)).dump_sequence(values, [PyFormat.TEXT] * len(values))
+    if {str, NoneType}.issuperset(map(type, values)):
+        return values
+    texts = Transformer(cursor).dump_sequence(values, [PyFormat.TEXT] * len(values))
     return [None if text is None else str(text, "utf-8") for text in texts]
