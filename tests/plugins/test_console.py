@@ -2,6 +2,7 @@ import io
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -24,6 +25,12 @@ def test_a_record_is_one_line_of_json(capsys):
     )
 
 
+@dataclass
+class Login:
+    user: str
+    password: str = field(repr=False)
+
+
 def looped():
     value = []
     value.append(value)
@@ -40,6 +47,10 @@ def looped():
         (float("nan"), '"value":{"$float":"nan"}'),
         (Decimal("12345678901234567.89"), '"value":12345678901234567.89'),
         ({1: "a", "1": "b"}, '"value":{"$map":[[1,"a"],["1","b"]]}'),
+        ([None, float("inf"), b"a"], '"value":[null,{"$float":"inf"},"a"]'),
+        ({"a": [None, float("nan")]}, '"value":{"a":[null,{"$float":"nan"}]}'),
+        ([None, Login("ann", "sesame")], '"value":[null,{"user":"ann"}]'),
+        ([Login("ann", "sesame")], '"value":[{"user":"ann"}]'),
         (range(3), '"value":{"$repr":"range(0, 3)"}'),
         (looped(), '"value":{"$repr":"[[...]]"}'),
     ],

@@ -27,7 +27,7 @@ def encoder(*, allow_nan: bool) -> Callable[[Any], bytes]:
     def encode(value: Any, /) -> bytes:
         try:
             data = dumps(value, _other)
-            if not data.rpartition(b"null")[1] or _is_surely_finite(value):  # NaN becomes null
+            if not data.rpartition(b"null")[1] or is_surely_finite(value):  # NaN becomes null
                 return data
         except (TypeError, ValueError, OverflowError):
             pass
@@ -43,9 +43,11 @@ def encoder(*, allow_nan: bool) -> Callable[[Any], bytes]:
     return encode
 
 
-def _is_surely_finite(value: Any) -> bool:
-    """MessagePack shows each float's bits, in a tenth of the time that walking the value takes."""
-    # This raises TypeError for a model, which msgspec may see differently.
+def is_surely_finite(value: Any) -> bool:
+    """MessagePack shows each float's bits, in a fraction of the time that walking the value takes.
+
+    Raises `TypeError` if the value holds a model, which msgspec may see differently from orjson.
+    """
     dumps(value, Decimal.is_finite, OPT_PASSTHROUGH_DATACLASS)
     return not _PACKED_NAN_OR_INFINITY.search(_pack(value))
 

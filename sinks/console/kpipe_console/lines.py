@@ -4,18 +4,24 @@ import dataclasses
 import json
 import math
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
-from datetime import date, time
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
+from itertools import repeat
+from json.encoder import encode_basestring as _quote
 from typing import Any
 from uuid import UUID
+
+import orjson
 
 from kpipe import TOMBSTONE, Record, Reject
 from kpipe.errors import describe
 from kpipe.models import is_message, is_model, protobuf_format
+from kpipe_json.writing import is_surely_finite
 
-_quote = json.JSONEncoder(ensure_ascii=False).encode
+_ONLY_PLAIN_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+_ONLY_PLAIN_TYPES |= orjson.OPT_PASSTHROUGH_SUBCLASS
 
 
 def line(record: Record[Any]) -> str:
@@ -38,32 +44,32 @@ def line(record: Record[Any]) -> str:
 
 def _part(value: object) -> str:
     try:
-        return _show(value)
+        return _by_orjson(value) or _show(value)
     except Exception:  # it contains itself, is nested too deeply, or its own code raised
         return _by_repr(value)
 
 
+def _by_orjson(value: object) -> str | None:
+    """`None` where orjson would refuse something, or might turn NaN into null."""
+    try:
+        data = orjson.dumps(value, lambda other: orjson.Fragment(_show(other)), _ONLY_PLAIN_TYPES)
+        return data.decode() if b"null" not in data or is_surely_finite(value) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
 def _show(value: Any) -> str:
+    if show := _BY_TYPE.get(type(value)):
+        return show(value)
+    if isinstance(value, Enum):
+        return _show(value.value)
+    for base, show in _BY_TYPE.items():
+        if isinstance(value, base):
+            return show(value)
     match value:
-        case str():
-            return _quote(value)
-        case None:
-            return "null"
-        case bool():
-            return "true" if value else "false"
-        case Enum():
-            return _show(value.value)
-        case int():
-            return int.__repr__(value)
-        case float():
-            return float.__repr__(value) if math.isfinite(value) else _tagged("float", str(value))
         case Mapping():
-            if all(isinstance(name, str) for name in value):
-                return "{" + ",".join([f"{_quote(k)}:{_show(v)}" for k, v in value.items()]) + "}"
-            return _tagged("map", list(value.items()))
-        case list() | tuple():
-            return "[" + ",".join(map(_show, value)) + "]"
-        case bytes() | bytearray() | memoryview():
+            return _mapping(value)
+        case bytearray() | memoryview():
             return _bytes(bytes(value))
         case Decimal() if value.is_finite():
             return str(value)
@@ -79,6 +85,20 @@ def _show(value: Any) -> str:
     if is_model(cls):
         return _show(dict(_fields(value)))
     return _by_repr(value)
+
+
+def _float(number: float) -> str:
+    return float.__repr__(number) if math.isfinite(number) else _tagged("float", str(number))
+
+
+def _items(items: Iterable[Any]) -> str:
+    return "[" + ",".join(map(_show, items)) + "]"
+
+
+def _mapping(members: Mapping[Any, Any]) -> str:
+    if not all(map(isinstance, members, repeat(str))):
+        return _tagged("map", list(members.items()))
+    return "{" + ",".join([f"{_quote(name)}:{_show(item)}" for name, item in members.items()]) + "}"
 
 
 def _fields(model: Any) -> Iterable[tuple[str, Any]]:
@@ -108,3 +128,17 @@ def _by_repr(value: object) -> str:
 
 def _tagged(tag: str, content: object) -> str:
     return f'{{"${tag}":{_show(content)}}}'
+
+
+_BY_TYPE: dict[type, Callable[[Any], str]] = {
+    tuple: _items,
+    list: _items,
+    dict: _mapping,
+    str: _quote,
+    bytes: _bytes,
+    bool: lambda truth: "true" if truth else "false",
+    int: int.__repr__,
+    float: _float,
+    type(None): lambda _: "null",
+    datetime: lambda moment: _quote(moment.isoformat()),
+}
