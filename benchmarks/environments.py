@@ -14,12 +14,15 @@ PYTHON = "3.12"  # The oldest that pyrallel-consumer runs on.
 
 KPIPE_FOLDERS = ["", "offset_stores/postgres", "sinks/postgres"]
 KPIPE_FOLDERS += ["formats/avro", "formats/protobuf", "plugins/confluent-sr", "plugins/otel"]
-KPIPE_FOLDERS += ["plugins/admin"]
+KPIPE_FOLDERS += ["plugins/admin", "formats/codecs", "sinks/http"]
+BARE = ["confluent-kafka", "orjson", "uvloop", "psycopg[binary]", "fastavro", "protobuf"]
+MODELS = ["msgspec", "pydantic"]
+SERVICE = ["fastapi", "uvicorn", "httptools"]
 REQUIREMENTS = {
-    "kpipe": [f"--editable={ROOT / folder}" for folder in KPIPE_FOLDERS],
-    "bare": ["confluent-kafka", "orjson", "uvloop", "psycopg[binary]", "fastavro", "protobuf"],
-    "quix": ["quixstreams[avro,postgresql,protobuf]==3.28.1"],
-    "bytewax": ["bytewax[kafka]==0.21.1", "orjson"],
+    "kpipe": [f"--editable={ROOT / folder}" for folder in KPIPE_FOLDERS] + MODELS + SERVICE,
+    "bare": [*BARE, "httpx", *MODELS, *SERVICE],
+    "quix": ["quixstreams[avro,postgresql,protobuf]==3.28.1", *MODELS],
+    "bytewax": ["bytewax[kafka]==0.21.1", "orjson", *MODELS],
     "arroyo": ["sentry-arroyo==2.48.0", "orjson"],
     "faststream": ["faststream[confluent]==0.7.8", "orjson", "uvloop"],
     "pyrallel": ["pyrallel-consumer==1.0.0", "orjson", "uvloop"],
@@ -46,8 +49,10 @@ def base_python():
 
 
 @cache
-def python_for(program):
+def python_for(program, kpipe_python=None):
     """The program's interpreter. Its environment is rebuilt when what it is made from changes."""
+    if program == "kpipe" and kpipe_python:
+        return kpipe_python
     folder = CACHE / program
     python, stamp = folder / "bin" / "python", folder / "made-from.txt"
     recipe = [base_python(), *REQUIREMENTS[program]]
@@ -55,8 +60,9 @@ def python_for(program):
         recipe.append((ROOT / "pyproject.toml").read_text())
     if not stamp.exists() or stamp.read_text() != repr(recipe):
         print(f"Installing {program} in {folder}", file=sys.stderr)
-        uv("venv", "--clear", "--no-project", "--python", base_python(), folder)
-        uv("pip", "install", "--compile-bytecode", "--python", python, *REQUIREMENTS[program])
+        uv("venv", "--allow-existing", "--no-project", "--python", base_python(), folder)
+        wanted = REQUIREMENTS[program]
+        uv("pip", "install", "--exact", "--compile-bytecode", "--python", python, *wanted)
         stamp.write_text(repr(recipe))
     return python
 

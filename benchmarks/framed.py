@@ -3,12 +3,14 @@
 import itertools
 from base64 import b64encode
 from contextlib import contextmanager
+from dataclasses import dataclass
 from io import BytesIO
 from typing import NamedTuple
 
 from fastavro import parse_schema, schemaless_writer
 
 from benchmarks.contenders import schemas
+from benchmarks.topics import Backlog
 from tests.bed.registry import StandInRegistry
 
 
@@ -25,6 +27,16 @@ class Framed(NamedTuple):
         empty, hundred = (len(encode(_order(0, lines))) for lines in (0, 100))
         lines = round((self.size - empty) * 100 / (hundred - empty))
         return itertools.cycle([encode(_order(number, lines)) for number in range(100)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class FramedBacklog(Backlog):
+    framed: Framed
+
+    def records(self, start):
+        """The usual keys, with framed values."""
+        usual = zip(super().records(start), self.framed.values(), strict=False)
+        return ((key, value, None) for (key, _, _), value in usual)
 
 
 @contextmanager

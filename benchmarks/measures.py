@@ -3,6 +3,7 @@
 import itertools
 import statistics
 import time
+from typing import NamedTuple
 
 from benchmarks.process import ContenderFailed
 from benchmarks.topics import OUTPUT
@@ -34,31 +35,48 @@ def first_record(process):
     return next(sample for sample in process.samples() if sample.count)
 
 
-def warm_up(process):
-    return watch(process, first_record(process), WARM_UP_S)[-1]
+def warm_up(process, seconds=WARM_UP_S):
+    return watch(process, first_record(process), seconds)[-1]
 
 
-def rates(process, topics):
-    """Records a second through the user's function and into the output topic, and CPU for each."""
-    start = warm_up(process)
+class Window(NamedTuple):
+    rate: float  # Records a second through the user's function.
+    output_rate: float  # Records a second into the output topic.
+    cpu_each_us: float
+    cpu_percent: float
+    seconds: float
+    delays_ms: list[float]
+
+
+def window(process, topics, warm_up_s=WARM_UP_S, window_s=WINDOW_S):
+    start = warm_up(process, warm_up_s)
     written, since = topics.written(OUTPUT), time.monotonic()
-    end = watch(process, start, WINDOW_S)[-1]
+    samples = watch(process, start, window_s)
     arriving = (topics.written(OUTPUT) - written) / (time.monotonic() - since)
-    if end.time - start.time < 1:
-        raise ContenderFailed("it ran out of backlog in under a second")
-    if end.count == start.count:
+    end = samples[-1]
+    seconds, done, cpu = end.time - start.time, end.count - start.count, end.cpu - start.cpu
+    if seconds < window_s / 3:
+        raise ContenderFailed(f"it ran out of backlog after {seconds:.2f} s of {window_s} s")
+    if not done:
         raise ContenderFailed("it stalled after the warm-up")
-    done = end.count - start.count
-    return done / (end.time - start.time), arriving, (end.cpu - start.cpu) / done
+    delays = [delay * 1000 for sample in samples for delay in sample.delays]
+    return Window(done / seconds, arriving, 1e6 * cpu / done, 100 * cpu / seconds, seconds, delays)
+
+
+def percentiles(delays_ms):
+    if len(delays_ms) < 2:
+        raise ContenderFailed(f"it timed {len(delays_ms)} events, too few for percentiles")
+    cuts = statistics.quantiles(delays_ms, n=100, method="inclusive")
+    return {P99: cuts[98], P50: cuts[49]}
 
 
 def sink_rate(process, topics):
-    return {RATE: rates(process, topics)[0]}
+    return {RATE: window(process, topics).rate}
 
 
 def sink_rate_and_cpu(process, topics):
-    rate, _, cpu_seconds = rates(process, topics)
-    return {RATE: rate, CPU_EACH: cpu_seconds * 1e6}
+    seen = window(process, topics)
+    return {RATE: seen.rate, CPU_EACH: seen.cpu_each_us}
 
 
 def settled_rate(process, topics):
@@ -68,12 +86,12 @@ def settled_rate(process, topics):
 
 
 def output_rate(process, topics):
-    return {RATE: rates(process, topics)[1]}
+    return {RATE: window(process, topics).output_rate}
 
 
 def sink_and_dead_letter_rate(process, topics):
-    done, dead, _ = rates(process, topics)
-    return {RATE: done + dead, "dead letters/s": dead}
+    seen = window(process, topics)
+    return {RATE: seen.rate + seen.output_rate, "dead letters/s": seen.output_rate}
 
 
 def row_rate(process, topics):
@@ -95,10 +113,7 @@ def row_rate(process, topics):
 
 def latency(process, topics):
     with topics.live_feed(per_second=1000):
-        samples = watch(process, warm_up(process), WINDOW_S + 1)
-    delays = [delay * 1000 for sample in samples for delay in sample.delays]
-    percentiles = statistics.quantiles(delays, n=100)
-    return {P99: percentiles[98], P50: percentiles[49]}
+        return percentiles(window(process, topics, window_s=WINDOW_S + 1).delays_ms)
 
 
 def idle_cpu(process, topics):

@@ -1,15 +1,17 @@
 """A contender's process, seen from the harness."""
 
 import json
+import os
 import select
 import subprocess
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 from benchmarks.environments import CACHE, ROOT, python_for
-from benchmarks.topics import LIVE, OUTPUT, backlog_topic
+from benchmarks.topics import LIVE, OUTPUT
 
 PATIENCE_S = 30
 
@@ -18,34 +20,45 @@ class ContenderFailed(Exception):
     pass
 
 
-def command(scenario, contender, servers, dsn="", registry=""):
+def command(scenario, contender, servers, kpipe_python=None, dsn="", registry=""):
+    backlog = contender.backlog or scenario.backlog
     job = {
         "program": contender.program,
         "work": contender.work or scenario.work,
         "options": contender.options,
         "servers": servers,
-        "topic": backlog_topic(scenario.backlog, scenario.framed) if scenario.backlog else LIVE,
-        "start": "earliest" if scenario.backlog else "latest",
+        "topic": ",".join(backlog.topics) if backlog else LIVE,
+        "start": "earliest" if backlog else "latest",
         "output": OUTPUT,
         "dsn": dsn,
         "format": scenario.framed and scenario.framed.format,
         "registry": registry,
     }
-    return [str(python_for(contender.program)), "-m", "benchmarks.contenders", json.dumps(job)]
+    python = python_for(contender.program, kpipe_python)
+    return [str(python), "-m", "benchmarks.contenders", json.dumps(job)]
 
 
 @contextmanager
-def running(scenario, contender, servers, database=None, registry=""):
+def running(scenario, contender, servers, kpipe_python=None, database=None, registry=""):
+    CACHE.mkdir(parents=True, exist_ok=True)
     log = CACHE / f"{scenario.name}.{contender.name}.log"
     dsn = database.dsn if database else ""
-    arguments = [*command(scenario, contender, servers, dsn, registry), "--samples"]
+    arguments = [*command(scenario, contender, servers, kpipe_python, dsn, registry), "--samples"]
+    backlog = contender.backlog or scenario.backlog
     with (
         log.open("w") as errors,
-        # Unbuffered, so that select() sees every line that has not been read.
-        subprocess.Popen(arguments, 0, cwd=ROOT, stdout=subprocess.PIPE, stderr=errors) as child,
+        TemporaryDirectory() as scratch,  # A killed process cannot remove its own files.
+        subprocess.Popen(
+            arguments,
+            bufsize=0,  # So that select() sees every line that has not been read.
+            cwd=ROOT,
+            env=os.environ | {"TMPDIR": scratch},
+            stdout=subprocess.PIPE,
+            stderr=errors,
+        ) as child,
     ):
         try:
-            yield Process(child, scenario.backlog, database)
+            yield Process(child, backlog and backlog.size, database)
         except ContenderFailed as error:
             last_words = "".join(log.read_text().splitlines()[-1:])
             raise ContenderFailed(f"{error}. See {log}: {last_words}") from None

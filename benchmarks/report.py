@@ -8,23 +8,14 @@ import statistics
 from pathlib import Path
 
 from benchmarks.environments import ROOT, versions
+from benchmarks.markdown import number, table, with_section
 from benchmarks.measures import RATE
 from benchmarks.scenarios import SCENARIOS
+from benchmarks.surface import tables as surface
 
 RESULTS = ROOT / "benchmarks" / "results.json"
 PAGE = ROOT / "docs" / "performance.md"
 CHART = ROOT / "docs" / "performance.svg"
-BEGIN, END = "<!-- results -->", "<!-- /results -->"
-
-
-def number(value):
-    return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:.3g}"
-
-
-def table(rows):
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
 
 
 def spread(values):
@@ -53,16 +44,22 @@ def judge(target, measured):
 
 
 def tables(figures):
-    parts = []
+    """One table of every scenario's figures, and one of its targets."""
+    rates, verdicts = [], []
     for scenario in SCENARIOS:
         if not (measured := figures.get(scenario.name)):
             continue
-        rows = [[name, *map(spread, each.values())] for name, each in measured.items()]
-        heading = ["Contender", *next(iter(measured.values()))]
-        verdicts = [judge(target, measured) for target in scenario.targets]
-        parts += [f"### {scenario.title} (`{scenario.name}`)", table([heading, *rows])]
-        parts.append(table([["Target", "Measured", "Needs", "Result"], *verdicts]))
-    return "\n\n".join(parts)
+        heading = f"`{scenario.name}`: {scenario.title}"
+        for name, each in measured.items():
+            found = "; ".join(f"{spread(values)} {figure}" for figure, values in each.items())
+            rates.append([heading, name, found])
+            heading = ""
+        verdicts += [[f"`{scenario.name}`", *judge(each, measured)] for each in scenario.targets]
+    if not rates:
+        return ""
+    targets = table([["Scenario", "Target", "Measured", "Needs", "Result"], *verdicts])
+    measured = table([["Scenario", "Contender", "Median (range)"], *rates])
+    return f"### Targets\n\n{targets}\n\n### Figures\n\n{measured}"
 
 
 def hardware():
@@ -88,8 +85,5 @@ def write(figures, programs, broker):
     draw(stored["figures"], CHART)
     setup = table([["Part", "Version"], *map(list, stored["setup"].items())])
     section = f"{tables(stored['figures'])}\n\n### Hardware and versions\n\n{setup}"
-    before, _, rest = (PAGE.read_text() if PAGE.exists() else "").partition(BEGIN)
-    after = rest.partition(END)[2] or "\n"
-    if rest and END not in rest:
-        raise SystemExit(f"{PAGE} has {BEGIN} but no {END}. Add it where the tables end.")
-    PAGE.write_text(f"{before}{BEGIN}\n\n{section}\n\n{END}{after}")
+    page = with_section(PAGE.read_text() if PAGE.exists() else "", "results", section)
+    PAGE.write_text(with_section(page, "surface", surface.tables(stored["figures"])))

@@ -4,17 +4,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks import measures
-from benchmarks.framed import Framed
+from benchmarks.framed import Framed, FramedBacklog
 from benchmarks.measures import CPU, GROWTH, HANDLERS, P99, PEAK, PROPORTIONAL
+from benchmarks.topics import Backlog
+
+ORDERS = Backlog("orders", 5_000_000)
 
 
 class Contender:
-    """`name` is a module in contenders/, with `-suffix` for a variant. It gets the `options`."""
+    """`name` is a module in contenders/, with `-suffix` for a variant. It gets the `options`.
 
-    def __init__(self, name, work=None, **options):
+    `work` and `backlog` take the place of the scenario's.
+    """
+
+    def __init__(self, name, work=None, backlog=None, **options):
         self.name = name
         self.program = name.partition("-")[0]
         self.work = work
+        self.backlog = backlog
         self.options = options
 
 
@@ -35,7 +42,7 @@ class Scenario:
     contenders: list[Contender]
     targets: list[Target]
     measure: Callable = measures.sink_rate
-    backlog: int | None = 5_000_000  # None reads the live topic.
+    backlog: Backlog | None = ORDERS  # None reads the live topic.
     postgres: bool = False  # Each run gets an empty table, `orders`.
     framed: Framed | None = None  # The backlog is in registry framing, not JSON.
 
@@ -71,7 +78,7 @@ def memory(name, backlog):
         [KPIPE],
         [limit(PEAK, 250), limit(GROWTH, 1.1)],
         measures.memory,
-        backlog,
+        Backlog("orders", backlog),
     )
 
 
@@ -83,7 +90,7 @@ def from_registry(name, title, framed, backlog):
         [KPIPE, Contender("bare"), Contender("quix")],
         [versus("kpipe", "quix", at_least=2), versus("kpipe", "bare", at_least=0.8)],
         measures.sink_rate_and_cpu,
-        backlog,
+        FramedBacklog(str(framed), backlog, framed=framed),
         framed=framed,
     )
 

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 import orjson
 from confluent_kafka import KafkaException, Producer, TopicPartition
@@ -21,8 +22,24 @@ ORDER_COLUMNS = (
 )
 
 
-def backlog_topic(size, framed=None):
-    return f"kpipe-bench-{framed or 'orders'}-{size}"
+@dataclass(frozen=True)
+class Backlog:
+    """Records that are written once, and that each contender reads from the start."""
+
+    name: str
+    size: int
+    partitions: int = PARTITIONS
+    topic_count: int = 1
+    compression: str = "none"
+
+    @property
+    def topics(self):
+        stem = f"kpipe-bench-{self.name}-{self.size}"
+        return [stem] if self.topic_count == 1 else [f"{stem}-{n}" for n in range(self.topic_count)]
+
+    def records(self, start):
+        """Endless (key, value, headers), from the record of that number."""
+        return ((key, value, None) for key, value in orders(start))
 
 
 def orders(start=0):
@@ -48,33 +65,31 @@ class Topics:
         self.servers = servers
         self._admin = AdminClient({"bootstrap.servers": servers, "log_level": 0})
         for topic in (LIVE, OUTPUT):
-            self._create(topic, retention_ms=60_000)
+            self._create([topic], PARTITIONS, retention_ms=60_000)
 
-    def written(self, topic):
-        """How many records the broker has taken into the topic."""
-        ends = {TopicPartition(topic, each): OffsetSpec.latest() for each in range(PARTITIONS)}
+    def written(self, *topics, partitions=PARTITIONS):
+        """How many records the broker has taken into the topics."""
+        places = itertools.product(topics, range(partitions))
+        ends = {TopicPartition(*place): OffsetSpec.latest() for place in places}
         return sum(end.result().offset for end in self._admin.list_offsets(ends).values())
 
-    def fill_backlog(self, size, framed=None):
+    def fill(self, backlog):
         """Writes whatever an earlier run has not."""
-        topic = backlog_topic(size, framed)
-        self._create(topic, retention_ms=-1)
-        present = self.written(topic)
+        topics, size = backlog.topics, backlog.size
+        self._create(topics, backlog.partitions, retention_ms=-1)
+        present = self.written(*topics, partitions=backlog.partitions)
         if present >= size:
             return
-        print(f"Writing {size - present:,} records to {topic}", file=sys.stderr)
-        producer = self._producer(linger_ms=100)
-        records = orders(present)
-        if framed:
-            keys = (f"customer-{number % KEYS:06}" for number in itertools.count(present))
-            records = zip(keys, framed.values(), strict=False)
-        for key, value in itertools.islice(records, size - present):
-            producer.produce(topic, value, key)
+        print(f"Writing {size - present:,} records to {topics[0]}", file=sys.stderr)
+        producer = self._producer(linger_ms=100, compression=backlog.compression)
+        records = itertools.islice(backlog.records(present), size - present)
+        for topic, (key, value, headers) in zip(itertools.cycle(topics), records, strict=False):
+            producer.produce(topic, value, key, headers=headers)
             if len(producer) > min(90_000, 100_000_000 // len(value)):
                 producer.flush()
         producer.flush()
-        if (present := self.written(topic)) != size:
-            sys.exit(f"{topic} has {present:,} records instead of {size:,}. Delete the topic.")
+        if (present := self.written(*topics, partitions=backlog.partitions)) != size:
+            sys.exit(f"{topics[0]} has {present:,} records instead of {size:,}. Delete the topic.")
 
     @contextmanager
     def live_feed(self, per_second):
@@ -99,17 +114,19 @@ class Topics:
             stop.set()
             thread.join()
 
-    def _producer(self, linger_ms):
+    def _producer(self, linger_ms, compression="none"):
         settings = {"linger.ms": linger_ms, "enable.idempotence": True, "log_level": 3}
+        settings |= {"compression.type": compression}
         return Producer({"bootstrap.servers": self.servers} | settings)
 
-    def _create(self, topic, retention_ms):
-        if topic not in self._admin.list_topics(timeout=30).topics:
-            new = NewTopic(topic, PARTITIONS, config={"retention.ms": str(retention_ms)})
-            self._admin.create_topics([new])[topic].result()
-        for _ in range(300):  # A new partition refuses requests until its leader is ready.
+    def _create(self, topics, partitions, retention_ms):
+        config = {"retention.ms": str(retention_ms)}
+        for topic in set(topics) - set(self._admin.list_topics(timeout=30).topics):
+            self._admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result()
+        for _ in range(600):  # A new partition refuses requests until its leader is ready.
             with suppress(KafkaException):
-                self.written(topic)
+                self._admin.list_topics(timeout=30)  # The client may have cached "no leader".
+                self.written(*topics, partitions=partitions)
                 return
             time.sleep(0.1)
-        sys.exit(f"{topic} does not have {PARTITIONS} working partitions. Delete the topic.")
+        sys.exit(f"{topics[0]} does not have {partitions} working partitions. Delete the topic.")

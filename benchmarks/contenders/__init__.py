@@ -1,8 +1,8 @@
 """What runs inside a contender's process. Each program's module has `run(job, work)`.
 
-`job` has `servers`, `topic`, `output`, `dsn`, `consumer` (librdkafka settings) and the `options` of
-the scenario's entry. `work` is a function from `work.py`, to be called with each decoded record, or
-under `to_postgres` with the number of rows that a transaction has committed. If `job.format` is
+`job` has `servers`, `topics`, `output`, `dsn`, `consumer` (librdkafka settings) and the `options`
+of the scenario's entry. `work` is a function from `work.py`, to be called with each decoded record,
+or under `to_postgres` with the number of rows that a transaction has committed. If `job.format` is
 `avro` or `protobuf`, the records are in the framing of the registry at `job.registry`.
 """
 

@@ -5,13 +5,16 @@ has handed over, done or not, and the asynchronous loop keeps no order.
 import asyncio
 import inspect
 import itertools
+import os
+from datetime import UTC, datetime
 from io import BytesIO
 
 import uvloop
 from confluent_kafka import Consumer, Producer
 from orjson import dumps, loads
 
-from benchmarks.contenders import FAST_FETCH, schemas
+from benchmarks.contenders import FAST_FETCH, neighbours, schemas
+from benchmarks.contenders.decoding import decoder
 
 BATCH = 1000  # 500 and 2,000 are as fast; 100 and 10,000 are about 10% slower.
 COPY_BATCH = 10_000
@@ -19,9 +22,17 @@ COPY_BATCH = 10_000
 
 def run(job, work):
     consumer = Consumer(job.consumer | FAST_FETCH | {"auto.commit.interval.ms": 1000})
-    consumer.subscribe([job.topic])
-    if inspect.iscoroutinefunction(work):
-        uvloop.run(task_per_record(consumer, work, job.options["concurrency"]))
+    consumer.subscribe(job.topics)
+    if job.options.get("interface") == "service":
+        from benchmarks.contenders import service
+
+        service.serve(service.as_task(on_loop(consumer, work, job)))
+    elif inspect.iscoroutinefunction(work):
+        uvloop.run(on_loop(consumer, work, job))
+    elif "loop" in job.options:
+        globals()[job.options["loop"]](consumer, work, job)
+    elif job.options.get("headers"):
+        with_headers(consumer, work)
     elif job.options.get("to_kafka"):
         forward(consumer, work, job)
     elif job.options.get("to_postgres"):
@@ -31,13 +42,56 @@ def run(job, work):
     elif job.options.get("poll"):
         poll(consumer, work)
     else:
-        consume(consumer, work)
+        consume(consumer, work, decoder(job))
 
 
-def consume(consumer, work):
+def consume(consumer, work, loads):
     while True:
         for message in consumer.consume(BATCH, 0.1):
             work(loads(message.value()))
+
+
+def with_headers(consumer, work):
+    while True:
+        for message in consumer.consume(BATCH, 0.1):
+            work(loads(message.value()), message.headers())
+
+
+def in_batches(consumer, work, job):
+    while True:
+        work([loads(message.value()) for message in consumer.consume(500, 0.1)])
+
+
+def to_console(consumer, work, job):
+    """The facts that kpipe prints, flushed after each poll."""
+    with open(os.devnull, "wb") as console:
+        while True:
+            for message in consumer.consume(BATCH, 0.1):
+                line = {
+                    "topic": message.topic(),
+                    "partition": message.partition(),
+                    "offset": message.offset(),
+                    "timestamp": datetime.fromtimestamp(message.timestamp()[1] / 1000, UTC),
+                    "key": message.key().decode(),
+                    "headers": message.headers() or [],
+                    "value": loads(message.value()),
+                }
+                work(line["value"])
+                console.write(dumps(line) + b"\n")
+            console.flush()
+
+
+def to_http(consumer, work, job):
+    """One request at a time, as the endpoint answers at once."""
+    import httpx
+
+    client, url = httpx.Client(trust_env=False), neighbours.start_endpoint()
+    while True:
+        for message in consumer.consume(BATCH, 0.1):
+            place = f"{message.topic()}:{message.partition()}:{message.offset()}:0"
+            headers = {"Content-Type": "application/json", "Idempotency-Key": place}
+            work(order := loads(message.value()))
+            client.post(url, content=dumps(order), headers=headers).raise_for_status()
 
 
 def consume_avro(consumer, work):
@@ -63,14 +117,41 @@ def poll(consumer, work):
             work(loads(message.value()))
 
 
-def forward(consumer, work, job):
+def polls_and_producer(consumer, job):
+    """Each poll's messages, with a producer that is served between them."""
     producer = Producer({"bootstrap.servers": job.servers, "enable.idempotence": True})
     while True:
-        for message in consumer.consume(BATCH, 0.1):
-            producer.produce(job.output, dumps(work(loads(message.value()))), message.key())
+        yield consumer.consume(BATCH, 0.1), producer
         producer.poll(0)
         while len(producer) > 50_000:
             producer.poll(0.001)
+
+
+def forward(consumer, work, job):
+    for messages, producer in polls_and_producer(consumer, job):
+        for message in messages:
+            value = dumps(work(loads(message.value())))
+            producer.produce(job.output, value, message.key(), headers=message.headers())
+
+
+def with_dead_letters(consumer, work, job):
+    for messages, producer in polls_and_producer(consumer, job):
+        for message in messages:
+            try:
+                work(loads(message.value()))
+            except ValueError as error:
+                headers = {
+                    "x-dlq-exception-class": type(error).__name__,
+                    "x-dlq-exception-message": str(error),
+                    "x-dlq-source-topic": message.topic(),
+                    "x-dlq-source-partition": str(message.partition()),
+                    "x-dlq-source-offset": str(message.offset()),
+                    "x-dlq-source-timestamp": str(message.timestamp()[1]),
+                    "x-dlq-group": job.consumer["group.id"],
+                    "x-dlq-step": work.__name__,
+                    "x-dlq-attempts": "1",
+                }
+                producer.produce(job.output, message.value(), message.key(), headers=headers)
 
 
 def copy_to_postgres(consumer, committed, job):
@@ -93,6 +174,24 @@ def copy_to_postgres(consumer, committed, job):
             for row in rows:
                 copy.write_row(row)
         committed(len(rows))
+
+
+def on_loop(consumer, work, job):
+    if "concurrency" in job.options:
+        return task_per_record(consumer, work, job.options["concurrency"])
+    return one_after_another(consumer, work)
+
+
+async def one_after_another(consumer, work):
+    """The loop's other tasks get a turn after each poll."""
+    awaits = inspect.iscoroutinefunction(work)
+    while True:
+        messages = consumer.consume(BATCH, 0)
+        for message in messages:
+            outcome = work(loads(message.value()))
+            if awaits:
+                await outcome
+        await asyncio.sleep(0 if messages else 0.001)
 
 
 async def task_per_record(consumer, work, concurrency):

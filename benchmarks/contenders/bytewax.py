@@ -10,27 +10,31 @@ from bytewax.connectors.kafka import KafkaSource
 from bytewax.dataflow import Dataflow
 from bytewax.outputs import DynamicSink, StatelessSinkPartition
 from bytewax.run import cli_main
-from orjson import loads
 
 from benchmarks.contenders import FAST_FETCH
+from benchmarks.contenders.decoding import decoder
 
 
 class FunctionSink(DynamicSink, StatelessSinkPartition):
-    def __init__(self, work):
-        self.work = work
+    def __init__(self, job, work):
+        self.work, self.loads, self.headers = work, decoder(job), job.options.get("headers")
 
     def build(self, step_id, worker_index, worker_count):
         return self
 
     def write_batch(self, messages):
-        work = self.work
-        for message in messages:
-            work(loads(message.value))
+        work, loads = self.work, self.loads
+        if self.headers:
+            for message in messages:
+                work(loads(message.value), message.headers)
+        else:
+            for message in messages:
+                work(loads(message.value))
 
 
 def run(job, work):
     config = FAST_FETCH | {"queued.min.messages": 4000}
-    source = KafkaSource([job.servers], [job.topic], add_config=config, batch_size=1000)
+    source = KafkaSource([job.servers], job.topics, add_config=config, batch_size=1000)
     flow = Dataflow("bench")
-    op.output("sink", op.input("source", flow, source), FunctionSink(work))
+    op.output("sink", op.input("source", flow, source), FunctionSink(job, work))
     cli_main(flow)

@@ -1,8 +1,13 @@
 """kpipe: key-ordered, committing, and on its defaults but for the scenario's options."""
 
 import kpipe
-import kpipe_postgres_sink
-from benchmarks.contenders import fleet, kpipe_processes, schemas
+from benchmarks.contenders import (
+    decoding,
+    kpipe_features,
+    kpipe_interfaces,
+    kpipe_processes,
+    schemas,
+)
 from benchmarks.contenders import work as functions
 
 
@@ -10,12 +15,16 @@ def run(job, work):
     options = job.options
     job.consumer |= options.get("consumer", {})
     stream = source(job)
+    if "interface" in options:
+        return getattr(kpipe_interfaces, options["interface"])(stream, work, job)
+    if "feature" in options:
+        return getattr(kpipe_features, options["feature"])(stream, work, job).run()
     if "concurrency" in options:
         stream = stream.with_concurrency(options["concurrency"])
     if "backpressure" in options:
         stream = stream.with_backpressure(options["backpressure"])
     if "retries" in options:
-        stream = stream.with_retry(options["retries"])
+        stream = stream.with_retry(options["retries"], options.get("backoff", 0.1))
     if options.get("dead_letters"):
         stream = stream.with_dead_letter_topic(job.output)
     if options.get("breaker"):
@@ -28,7 +37,7 @@ def run(job, work):
         stream = stream.use(functions.pass_through)
     steps = {name: getattr(functions, name) for name in options.get("steps", ())}
     if options.get("named"):
-        return named(stream, steps, work).run()
+        return kpipe_interfaces.named(stream, steps, work).run()
     for step in steps.values():
         stream = stream.pipe(
             kpipe.in_process(step, workers=options["pool"]) if "pool" in options else step
@@ -40,9 +49,11 @@ def run(job, work):
     if "separate" in options:
         return kpipe_processes.run_separately(job, stream, options["separate"])
     if options.get("admin"):
+        from benchmarks.contenders import fleet  # Plugins are optional, for --python's sake.
+
         stream = stream.with_admin(**fleet.ADMIN, interval=1)  # so that the window holds reports
-    if "instances" in options:
-        return fleet.give_commands(stream, job, work)
+        if "instances" in options:
+            return fleet.give_commands(stream, job, work)
 
     if options.get("to_kafka"):
         pipeline = stream.pipe(work).to_kafka(job.output)
@@ -53,14 +64,6 @@ def run(job, work):
     else:
         pipeline = stream.to_custom(work)
     return pipeline.run()
-
-
-def named(stream, steps, sink):
-    registry = kpipe.Registry()
-    for name, step in steps.items():
-        registry.operators.register(name, step)
-    registry.sinks.register("sink", sink)
-    return registry.pipeline(stream, list(steps), sink="sink")
 
 
 def with_telemetry(stream, options):
@@ -77,10 +80,12 @@ def source(job):
     if job.format == "protobuf":
         message = schemas.protobuf_class()
         return kpipe.protobuf(job.topic, job.consumer, schema=message, registry=job.registry)
-    return kpipe.json(job.topic, job.consumer)
+    return kpipe.json(job.topics, job.consumer, **decoding.kpipe_options(job))
 
 
 def postgres_sink(job, committed):
+    import kpipe_postgres_sink
+
     class CountingSink(kpipe_postgres_sink.PostgresSink):
         def __call__(self, records):
             result = super().__call__(records)

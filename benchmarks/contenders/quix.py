@@ -7,6 +7,7 @@ gains up to 10%.
 from quixstreams import Application
 
 from benchmarks.contenders import FAST_FETCH, schemas
+from benchmarks.contenders.decoding import decoder
 
 
 def run(job, work):
@@ -20,19 +21,26 @@ def run(job, work):
         producer_extra_config={"linger.ms": 50},
         loglevel="WARNING",
     )
-    orders = app.dataframe(app.topic(job.topic, value_deserializer=deserializer(job)))
+    topics = (app.topic(name, value_deserializer=deserializer(job)) for name in job.topics)
+    frames = [app.dataframe(topic) for topic in topics]
+    if "decode" in job.options:
+        frames = [frame.apply(decoder(job)) for frame in frames]
+    orders = frames[0]
     if job.options.get("to_kafka"):
         orders.apply(work).to_topic(app.topic(job.output, value_serializer="json"))
     elif job.options.get("to_postgres"):
         orders.sink(postgres_sink(job, work))
+    elif job.options.get("headers"):
+        orders.update(lambda order, key, timestamp, headers: work(order, headers), metadata=True)
     else:
-        orders.update(work)
+        for frame in frames:
+            frame.update(work)
     app.run()
 
 
 def deserializer(job):
     if not job.format:
-        return "json"
+        return "bytes" if "decode" in job.options else "json"
     from quixstreams.models import SchemaRegistryClientConfig
     from quixstreams.models.serializers.avro import AvroDeserializer
     from quixstreams.models.serializers.protobuf import ProtobufDeserializer

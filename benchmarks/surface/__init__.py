@@ -1,0 +1,1 @@
+"""The surface matrix: each input, interface and feature in one row, beside its limit and peers."""
