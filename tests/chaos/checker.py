@@ -72,12 +72,16 @@ def check(entries, dead_letters, total):
 
     dead = set(dead_letters)
     found.misplaced += sorted(number for number in dead if not is_bad(number))
-    found.lost = [
+    found.lost = lost(writes, dead, total)
+    return found
+
+
+def lost(written, dead, total):
+    return [
         number
         for number in range(total)
-        if (not writes[number] and is_good(number)) or (is_bad(number) and number not in dead)
+        if (number not in written and is_good(number)) or (is_bad(number) and number not in dead)
     ]
-    return found
 
 
 def _previous_of_key(number):

@@ -17,16 +17,11 @@ from types import SimpleNamespace
 
 import kpipe
 from tests.chaos import journal, numbers
+from tests.chaos.trouble import flake, refuse_bad_rows, validate
 
 given = SimpleNamespace(**json.loads(sys.argv[1]))
 random = Random(f"{given.seed} {given.process}")
 assignments = Counter()  # how often this process has been given each partition
-
-
-def validate(row):
-    if row["number"] % numbers.REJECTED_BY_STEP_EVERY == 0:
-        raise kpipe.Reject("a bad record")
-    return row
 
 
 def mark_assignment(row):
@@ -34,23 +29,14 @@ def mark_assignment(row):
     return row | {"assignment": assignments[row["number"] % numbers.PARTITIONS]}
 
 
-def flake(failing_share):
-    """Fails at random. Returns how long to take, which is now and then long."""
-    chance = random.random()
-    if chance < failing_share:
-        raise OSError("flaky") if chance > failing_share / 5 else kpipe.Unavailable("flaky")
-    return 0.05 if chance > 0.99 else 0
-
-
 def write(rows):
-    if any(row["number"] % numbers.REJECTED_BY_SINK_EVERY == 0 for row in rows):
-        raise kpipe.Reject("a bad row")
+    refuse_bad_rows(rows)
     entries = [(journal.WROTE, given.process, row["assignment"], row["number"]) for row in rows]
     journal.append(given.journal, entries)
 
 
 def flaky_step(_):
-    if seconds := flake(0.005):
+    if seconds := flake(random, 0.005):
         time.sleep(seconds)
 
 
@@ -60,13 +46,13 @@ def plain_sink(row):
 
 
 async def async_sink(row):
-    if seconds := flake(0.005):
+    if seconds := flake(random, 0.005):
         await asyncio.sleep(seconds)
     write([row])
 
 
 def batch_sink(rows):
-    time.sleep(flake(0.1))
+    time.sleep(flake(random, 0.1))
     write(rows)
 
 

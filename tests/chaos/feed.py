@@ -12,10 +12,10 @@ _TICK_SECONDS = 0.05
 class Feed:
     """Spreads what is left over `seconds_left`, which its owner keeps up to date."""
 
-    def __init__(self, bootstrap_servers, topic, total, seconds_left):
+    def __init__(self, bootstrap_servers, topic, total, seconds_left, key_of=lambda n: n % KEYS):
         self.seconds_left = seconds_left
         self.sent = 0
-        self._topic, self._total = topic, total
+        self._topic, self._total, self._key_of = topic, total, key_of
         self._producer = Producer(
             {
                 "bootstrap.servers": bootstrap_servers,
@@ -36,7 +36,7 @@ class Feed:
 
     def _send(self, count):
         for number in range(self.sent, self.sent + count):
-            value, key = b'{"number":%d}' % number, b"%d" % (number % KEYS)
+            value, key = b'{"number":%d}' % number, b"%d" % self._key_of(number)
             self._producer.produce(self._topic, value, key, number % PARTITIONS)
         self.sent += count
         self._producer.poll(0)

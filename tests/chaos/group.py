@@ -2,57 +2,27 @@
 
 import json
 import signal
-import subprocess
-import sys
 import threading
-import time
 from collections import Counter
-from pathlib import Path
 from random import Random
 
-from tests.bed.waiting import wait_until
 from tests.chaos import journal, numbers
 from tests.chaos.checker import check
+from tests.chaos.member import Member, wait_on
 
 MEMBERS = 3
 SESSION_SECONDS = 3
 FREEZE_SECONDS = SESSION_SECONDS + 1.5
-PATIENCE_SECONDS = 90
 
-_BUSY_WITHIN_SECONDS = 0.06
+_PROGRAM = "tests.chaos.consumer"
 
 
-class Member:
-    def __init__(self, number, folder, settings):
-        self.number = number
-        self.log = folder / f"{number}.log"
-        self.thaw = None
-        self._busy_file = folder / f"{number}.busy"
-        given = json.dumps({**settings, "process": number, "busy_file": str(self._busy_file)})
-        with self.log.open("wb") as log:
-            # In a process group of its own, a frozen one is ended by the system if we are killed.
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "tests.chaos.consumer", given],
-                cwd=Path(__file__).parents[2],
-                stdin=subprocess.PIPE,
-                stderr=log,
-                process_group=0,
-            )
-
-    def is_busy(self):
-        if self.thaw is not None and self.thaw.is_alive():
-            return False
-        touched = self._busy_file.stat().st_mtime if self._busy_file.exists() else 0
-        return time.time() - touched < _BUSY_WITHIN_SECONDS
-
-    def end(self):
-        if self.thaw is not None:
-            self.thaw.cancel()
-        self.process.kill()
-        self.process.communicate()
-
-    def ending(self):
-        return f"{self.log} ended with {self.process.returncode}:\n{self.log.read_text()[-3000:]}"
+def group_config(kafka, group, protocol):
+    config = {"group.id": group, "group.protocol": protocol}
+    config |= {"reconnect.backoff.max.ms": 500}
+    if protocol == "classic":  # KIP-848 leaves these to the broker
+        config |= {"session.timeout.ms": SESSION_SECONDS * 1000, "heartbeat.interval.ms": 200}
+    return kafka.config(**config)
 
 
 class Group:
@@ -69,14 +39,10 @@ class Group:
         self._dead_letter_topic = kafka.topic()
         self._random = Random(f"{seed} {self.name}")
         self._members, self._leavers, self._started = [], [], []
-        config = {"group.id": self.name, "group.protocol": protocol}
-        config |= {"reconnect.backoff.max.ms": 500}
-        if protocol == "classic":  # KIP-848 leaves these to the broker
-            config |= {"session.timeout.ms": SESSION_SECONDS * 1000, "heartbeat.interval.ms": 200}
         self._table = f"numbers_{protocol}"
         self._settings = {
             "topic": topic,
-            "config": kafka.config(**config),
+            "config": group_config(kafka, self.name, protocol),
             "dead_letter_topic": self._dead_letter_topic,
             "journal": str(self._journal),
             "dsn": database and database.dsn,
@@ -95,7 +61,7 @@ class Group:
 
     def fill(self):
         while len(self._members) < MEMBERS:
-            self._started.append(Member(len(self._started), self._folder, self._settings))
+            self._started.append(Member(_PROGRAM, len(self._started), self._folder, self._settings))
             self._members.append(self._started[-1])
 
     def busy_member(self):
@@ -103,19 +69,7 @@ class Group:
         return self._random.choice(self._await(lambda: [m for m in self._members if m.is_busy()]))
 
     def _await(self, condition):
-        def holds():
-            for member in self._members:
-                if member.process.poll() is not None:
-                    raise RuntimeError(member.ending())
-            return condition()
-
-        try:
-            return wait_until(holds, PATIENCE_SECONDS)
-        except AssertionError:
-            for member in self._members:
-                member.process.send_signal(signal.SIGUSR1)
-            time.sleep(1)
-            raise AssertionError(f"{self.name} has stalled. Its logs end in stack dumps.") from None
+        return wait_on(self._members, condition, self.name)
 
     def kill(self):
         victim = self.busy_member()
@@ -162,9 +116,7 @@ class Group:
         for member in self._members.copy():
             self._dismiss(member)
         for member in self._leavers:
-            # One that is still starting has no handler for the signal yet.
-            if member.process.wait(PATIENCE_SECONDS) not in (0, -signal.SIGTERM):
-                raise RuntimeError(member.ending())
+            member.await_graceful_end()
 
     def findings(self, total):
         letters = self._kafka.read(self._dead_letter_topic)
