@@ -21,22 +21,25 @@ def own_headers(message: Message) -> list[Header]:
 def failure_headers(failed: Failed, group: str) -> list[Header]:
     record, kind = failed.record, type(failed.error)
     module = "kpipe" if kind.__module__ == "kpipe.errors" else kind.__module__
-    facts = {
-        "exception-class": f"{module}.{kind.__qualname__}".removeprefix("builtins."),
-        "exception-message": error_text(failed.error),
-        "source-topic": record.topic,
-        "source-partition": record.partition,
-        "source-offset": record.offset,
-        "source-timestamp": record.timestamp_ms,
-        "group": group,
-        "step": failed.step,
-        "attempts": failed.attempts,
-    }
-    return [(_PREFIX + name, _bounded(fact)) for name, fact in facts.items() if fact is not None]
+    name = f"{module}.{kind.__qualname__}".removeprefix("builtins.")
+    millis = record.timestamp_ms
+    return [
+        ("x-dlq-exception-class", _bounded(name)),
+        ("x-dlq-exception-message", _bounded(error_text(failed.error))),
+        ("x-dlq-source-topic", _bounded(record.topic)),
+        ("x-dlq-source-partition", b"%d" % record.partition),
+        ("x-dlq-source-offset", b"%d" % record.offset),
+        *(() if millis is None else [("x-dlq-source-timestamp", b"%d" % millis)]),
+        ("x-dlq-group", _bounded(group)),
+        ("x-dlq-step", _bounded(failed.step)),
+        ("x-dlq-attempts", b"%d" % failed.attempts),
+    ]
 
 
-def _bounded(fact: object) -> bytes:
-    data = str(fact)[:_LONGEST_VALUE_BYTES].encode(errors="backslashreplace")
+def _bounded(text: str) -> bytes:
+    data = text[:_LONGEST_VALUE_BYTES].encode("utf-8", "backslashreplace")
+    if len(data) <= _LONGEST_VALUE_BYTES:
+        return data
     return data[:_LONGEST_VALUE_BYTES].decode(errors="ignore").encode()
 
 

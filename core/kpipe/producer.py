@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextvars import ContextVar
 from functools import partial
+from operator import itemgetter
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -32,6 +33,7 @@ _entered_at: "WeakKeyDictionary[Producer, float]" = WeakKeyDictionary()
 _BUSY_PAUSE_SECONDS = 0.002
 _IDLE_PAUSE_SECONDS = 0.1
 _CLOSE_SECONDS = 0.5
+_name = itemgetter(0)
 _ONE_AT_A_TIME = {"batch.num.messages": 1}
 
 _BAD_RECORD = {
@@ -160,10 +162,12 @@ class Producer:
         error: KafkaError | None,
         message: Any,
     ) -> None:
-        refused = error is not None and error.code() in _BAD_RECORD
-        doubtful = refused or (error is None and self._resender.active)
-        if not (doubtful and self._resender.takes(refused, done, message, headers, timestamp)):
-            self._finish(done, error, message)
+        if error is not None or self._resender.active:
+            refused = error is not None and error.code() in _BAD_RECORD
+            doubtful = refused or error is None
+            if doubtful and self._resender.takes(refused, done, message, headers, timestamp):
+                return
+        self._finish(done, error, message)
 
     def _finish(self, done: Done, error: KafkaError | None, message: Any) -> None:
         self._answered = True
@@ -265,6 +269,6 @@ def producers_of(report: Report, since: float) -> list[Producer]:
 
 def _sendable(headers: Iterable[Header]) -> list[Header]:
     pairs = list(headers)
-    for name, _ in pairs:
-        name.encode()  # a lone surrogate must raise here, because it would crash the client
+    # A lone surrogate must raise here, because it would crash the client.
+    "".join(map(_name, pairs)).encode()
     return pairs

@@ -24,7 +24,8 @@ RESTORE: Final = 12  # it is the message to run in this one's place, or None to 
 FLUSH: Final = 13  # the rest waits until what its lane has in batches is written
 MIDDLEWARE: Final = 14  # it has run the rest, and says whether an output reached the terminal
 CHECK_LANE: Final = 15  # fails the record if its lane could not be chosen
-OBSERVER: Final = 16  # not a step: its result changes nothing
+TRACED: Final = 16  # the whole chain runs inside the record's span
+OBSERVER: Final = 17  # not a step: its result changes nothing
 
 SINKS: Final = frozenset({SINK, DEFERRED_SINK, BATCH_SINK})
 

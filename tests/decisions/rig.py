@@ -46,7 +46,12 @@ class Rig:
         job = self.running.pop(place)
         if error is not None:
             job.open_outputs().failures += (Failure(error, "step"),)
-        self.scheduler.finish_job(job, error is None, self.now)
+        job.passed = error is None
+        self.end(job)
+
+    def end(self, job):
+        self.scheduler.hand.ended.append(job)
+        self.scheduler.catch_up(self.now)
 
     def wait(self, seconds):
         self.now += seconds

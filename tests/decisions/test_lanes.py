@@ -70,7 +70,7 @@ def test_a_call_that_was_cut_off_holds_its_lane_across_reassignments(log, times,
         admit_all(rig, "key_ordered", [log])
         assert rig.take() is None
     for place in data.draw(st.permutations([lane[0] for lane in lanes])):
-        rig.scheduler.finish_job(stragglers[place], True, rig.now)
+        rig.end(stragglers[place])
         assert rig.take_all() == [place]
     assert rig.partitions[0].ledger.position().offset == 0
 

@@ -22,8 +22,12 @@ _MOST_FRUITLESS_WAKINGS = 50
 
 @contextmanager
 def quiet_pacer():
-    """It must not log, or sleep in real time."""
-    with patch.object(pacer, "sleep", lambda _: None), patch.object(pacer.log, "disabled", True):
+    """It must not log, or sleep in real time. The logs are short, so streaks may be too."""
+    with (
+        patch.object(pacer, "sleep", lambda _: None),
+        patch.object(pacer.log, "disabled", True),
+        patch.object(worker, "_SHORTEST_STREAK", 1),
+    ):
         yield
 
 
@@ -80,19 +84,18 @@ class Engine(worker.Driver):
             due = wait <= _LONGEST_WAIT_SECONDS + _WAKING_SECONDS
             self._pace_in(max(wait, 0) + 1e-6 if due else _LONGEST_WAIT_SECONDS, prompted=due)
 
-    def write(self, job, failed):
+    def write(self, letter):
+        failed = letter.failed
         application = self._world.application
         entry = application.entry_of(failed.record)
         self._world.checker.given_up(entry, failed.error)
-        self._process.after(application.duration(), self._acknowledge, job, failed, entry)
+        self._process.after(application.duration(), self._acknowledge, letter, entry)
 
-    def _acknowledge(self, job, failed, entry):
+    def _acknowledge(self, letter, entry):
         refusal = Reject("too large") if self._world.application.chance(0.05) else None
         self._world.trace(self._process, entry, "is refused" if refusal else "is dead-lettered")
         entry.closed |= refusal is None
-        with self.desk.lock:
-            self.scheduler.dead_letter_answered(job, failed, refusal)
-        self.ring()
+        self.desk.answer(letter, refusal)
 
     def _stop(self, error, cause):
         self._world.trace(self._process, "stops:", error.args[0])
@@ -113,6 +116,7 @@ class Engine(worker.Driver):
             return
         hired = self._asleep.pop() if self._asleep else worker.Worker(self)
         hired._reach = self._world.random.choice((0, 1, 3, 255))  # of its first streak
+        self.hand._size = self._world.random.choice((self.hand._size, 2, 255))
         before = self._world.checker.calls
         self.busy[hired] = None
         thread = Thread(self._process, self._serve(hired))

@@ -86,19 +86,22 @@ class BatchOutcome:
             batch.batcher.proceed(batch)
 
     def _answer(self, batch: Batch, failed: Mapping[int, BaseException], now: float) -> _Stalled:
-        policy, answer = batch.batcher.route.policy, self._settlement.answer
+        policy, settlement = batch.batcher.route.policy, self._settlement
         stalled = _Stalled(now)
         outage: History | None = None
         for partition in dict.fromkeys(batch.sending[index].job.partition for index in failed):
-            self._settlement.parcels.unpack_all(partition)
-        for index, output in enumerate(batch.parts.pop()):
-            if index not in failed or output.job.stage != HANDED_OVER or output.answered:
-                answer(output, None, now)
+            settlement.parcels.unpack_all(partition)
+        part, confirmed_up_to = batch.parts.pop(), 0
+        for index in sorted(failed):
+            settlement.confirm(part[confirmed_up_to:index], now)
+            output, confirmed_up_to = part[index], index + 1
+            if output.job.stage != HANDED_OVER or output.answered:
+                settlement.confirm((output,), now)
                 continue
             error = failed[index]
             failure = Failure(error, output.step, output.sink)
             if policy.best_effort and not is_fatal(error):
-                answer(output, failure, now)
+                settlement.refuse(output, failure, now)
                 continue
             history = output.history = output.history or History()
             if outage is not None and outage.error is error:
@@ -118,6 +121,7 @@ class BatchOutcome:
                 stalled.resend.append(output)
                 stalled.lanes[output.lane] = None
                 stalled.until = max(stalled.until, now + delay)
+        settlement.confirm(part[confirmed_up_to:], now)
         return stalled
 
     def _give_up(self, output: Delivery, failure: Failure, stalled: _Stalled, now: float) -> None:
@@ -125,7 +129,7 @@ class BatchOutcome:
         stops = is_fatal(failure.error) or not policy.may_let_go
         # With several sinks, each could wait for a handler that waits for the other.
         if not stops and (policy.dead_letters or policy.skip_failed or policy.sinks > 1):
-            self._settlement.answer(output, failure, now)
+            self._settlement.refuse(output, failure, now)
             return
         # The pipeline may stop at this record, and then nothing of its lane may have passed it.
         stalled.lanes[output.lane] = None
@@ -135,9 +139,8 @@ class BatchOutcome:
             self._settlement.fail(job, (failure,), now)
             return
         others = [other for other in job.open_outputs().pending if other.batcher is output.batcher]
-        self._settlement.answer(output, failure, now)
-        for other in others:
-            self._settlement.answer(other, None, now)
+        self._settlement.refuse(output, failure, now)
+        self._settlement.confirm(others, now)
 
     def _proceed(self, batch: Batch, stalled: _Stalled) -> None:
         if stalled.lanes:

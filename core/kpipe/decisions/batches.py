@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
-from itertools import count
+from itertools import accumulate, chain, count, islice, takewhile
 from math import inf
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -34,7 +34,8 @@ class Batcher:
         self._free: dict[BatchLane, list[Delivery]] = {}  # in no batch
         self._free_count = 0
         self._numbers = count()  # a batch lists its outputs as they came
-        self._taken: dict[BatchLane, list[Delivery]] = {}  # in a batch, with what came later
+        self._taken: BatchLanes = {}  # in a batch
+        self._later: dict[BatchLane, list[Delivery]] = {}  # what came for those meanwhile
         self._when_written: dict[BatchLane, list[Callable[[], None]]] = {}
 
     def add(
@@ -49,7 +50,7 @@ class Batcher:
             lane = output.lane = partition, key
             output.since, output.number = now, number
             if lane in taken:
-                taken[lane].append(output)
+                self._later.setdefault(lane, []).append(output)
             else:
                 free.setdefault(lane, []).append(output)
                 self._free_count += 1
@@ -80,22 +81,16 @@ class Batcher:
         return None
 
     def _form(self) -> Batch:
-        part: list[Delivery] = []
-        lanes: BatchLanes = {}
-        for lane, outputs in self._free.items():
-            room = self.size - len(part)
-            if room == 0:
-                break
-            lanes[lane] = None
-            part += outputs
-            later = self._taken[lane] = []
-            if len(outputs) > room:
-                later += part[self.size :]
-                del part[self.size :]
-                self._free_count -= len(later)
+        # No Python code runs for each lane, and most batches have as many lanes as outputs.
+        free, size = self._free, self.size
+        totals = takewhile(size.__gt__, accumulate(map(len, free.values())))
+        lanes: BatchLanes = dict.fromkeys(islice(free, len(list(totals)) + 1))
+        part = list(chain.from_iterable(map(free.pop, lanes)))
         self._free_count -= len(part)
-        for lane in lanes:
-            del self._free[lane]
+        self._taken.update(lanes)
+        if len(part) > size:
+            self._later[part[-1].lane] = part[size:]
+            del part[size:]
         if self._free_count < self.size:
             oldest = min((outputs[0].since for outputs in self._free.values()), default=inf)
             self.due_at = oldest + self.max_age
@@ -110,8 +105,11 @@ class Batcher:
         if batch.parts:
             self.ready.append(batch)
             return
+        deque(map(self._taken.pop, batch.lanes), maxlen=0)
+        if not (self._later or self._when_written):
+            return
         for lane in batch.lanes:
-            if later := self._taken.pop(lane):
+            if later := self._later.pop(lane, None):
                 self._free[lane] = later
                 self._free_count += len(later)
                 urgent = lane in self._when_written
@@ -152,10 +150,8 @@ class Batcher:
         """Drops what the partition has buffered. Lanes in a batch stay taken until it ends."""
         for lane in [lane for lane in self._free if lane[0] == partition]:
             self._free_count -= len(self._free.pop(lane))
-        for lane, later in self._taken.items():
-            if lane[0] == partition:
-                later.clear()
-        for lane in [lane for lane in self._when_written if lane[0] == partition]:
-            del self._when_written[lane]
+        for waiting in (self._later, self._when_written):
+            for lane in [lane for lane in waiting if lane[0] == partition]:
+                del waiting[lane]
         if not self._free:
             self.due_at = inf

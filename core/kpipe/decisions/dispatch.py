@@ -8,8 +8,12 @@ from kpipe.breaker import CircuitBreaker
 from kpipe.decisions.batches import Batcher
 from kpipe.decisions.partition import PartitionState, RouteState
 from kpipe.decisions.rate import RateLimit
-from kpipe.decisions.tasks import RUNNING, Batch, Chore, Job, Task
+from kpipe.decisions.tasks import RUNNING, WAITING, Batch, Chore, Job, Task
 from kpipe.offsets import Partition
+
+_FEWEST_IN_A_TURN = 8
+# A job that a worker takes without the lock is timed from the next look, which comes this soon.
+_LOOK_SECONDS = 0.01
 
 
 class Dispatcher:
@@ -32,6 +36,8 @@ class Dispatcher:
         self.batchers = [batcher for route in routes for batcher in route.batchers]
         self.rotation: deque[PartitionState] = deque()  # may have a job that can run
         self.unserved: deque[PartitionState] = deque()  # have nothing running, so they come first
+        self.in_hand: deque[Job] = deque()  # these two are the `Hand`'s
+        self.ended: deque[Job] = deque()
         self.tripped = False  # the breaker is not closed
         self.parked: deque[Callable[[], None]] = deque()  # retries that wait for the breaker
         self.probes: set[Job | Batch] = set()
@@ -42,8 +48,9 @@ class Dispatcher:
         self._max_lanes = max_lanes
         self._chores: deque[Chore] = deque()
         self._set_aside: dict[PartitionState, None] = {}  # have work behind a gate
-        timed = any(route.policy.timeout for route in routes)
-        self._always_careful = bool(timed or rate or max_lanes)
+        self.timed = any(route.policy.timeout for route in routes)
+        self.look_by = -inf
+        self._always_careful = bool(rate or max_lanes)
         self.careful = self._always_careful  # there may be more to consider than the rotation
 
     def offer(self, partition: PartitionState) -> None:
@@ -59,32 +66,62 @@ class Dispatcher:
         self._chores.append(chore)
         self.careful = self.alert = True
 
-    def take(self, now: float, gated: bool = False) -> Task | None:
-        """`gated` is for `_take_call`, which has looked at everything else and wants a job."""
-        if self.careful and not gated:
-            return self._take_carefully(now)
+    def take(self, now: float) -> Task | None:
+        return self._take_carefully(now) if self.careful else self._take_job(now, gated=False)
+
+    def _take_job(self, now: float, gated: bool) -> Job | None:
         unserved, rotation = self.unserved, self.rotation
         while unserved or rotation:
             in_turn = not unserved
             partition = rotation[0] if in_turn else unserved.popleft()
-            job: Job | None
-            if partition.draining or (gated and self._is_gated(partition, now)):
-                job = None
-            elif partition.ready:
-                job = partition.ready.popleft()
-            else:
-                job = partition.open_next(now)
-            if job is not None:
-                if in_turn:
-                    rotation.rotate(-1)
-                partition.running += 1
-                job.stage = RUNNING
-                return job
+            may_start = not (partition.draining or (gated and self._is_gated(partition, now)))
+            while may_start and (partition.ready or partition.ledger.queue):
+                for job in partition.start(1, now):
+                    if in_turn:
+                        rotation.rotate(-1)
+                    if self.timed:
+                        self.start_clock(job, partition.route, now)
+                    return job
             if in_turn:
                 rotation.popleft().listed = False
                 if gated and (partition.ready or partition.ledger.queue) and not partition.draining:
                     self._set_aside[partition] = None
         return None
+
+    def take_ahead(self, count: int, now: float) -> list[Job]:
+        """Up to `count` jobs, from one round of the partitions. No gate may be in use."""
+        jobs: list[Job] = []
+        rotation = self.rotation
+        for _ in range(len(rotation)):
+            if not (partition := rotation[0]).draining:
+                share = max(count // len(rotation), _FEWEST_IN_A_TURN)
+                jobs += partition.start(min(share, count - len(jobs)), now)
+            rotation.rotate(-1)
+            if len(jobs) == count:
+                break
+        return jobs
+
+    def give_back(self, job: Job) -> None:
+        """For jobs that were taken ahead and never begun, the last one first."""
+        job.stage = WAITING
+        job.partition.ready.appendleft(job)
+        job.partition.running -= 1
+        if job.partition.listed and not job.partition.running:
+            self.unserved.append(job.partition)
+        self.offer(job.partition)
+
+    def start_clock(self, task: Job | Batch, route: RouteState, now: float) -> None:
+        """The attempt's timeout, if it has one, counts from now."""
+        if route.policy.timeout is not None:
+            deadline = now + route.policy.timeout
+            self.alert = self.alert or deadline < self.next_tick_at
+            route.deadlines.pop(task, None)
+            route.deadlines[task] = deadline
+
+    def look_soon(self, now: float) -> None:
+        """Attempts are about to begin unseen."""
+        self.look_by = now + _LOOK_SECONDS
+        self.alert = self.alert or self.look_by < self.next_tick_at
 
     def _take_carefully(self, now: float) -> Task | None:
         if self._chores:
@@ -115,21 +152,17 @@ class Dispatcher:
     def _take_call(self, now: float) -> Job | Batch | None:
         if self._rate is not None and now < self._rate.next_at:
             return None
-        task: Task | None
+        task: Job | Batch | None
         for batcher in self.batchers:
             if now >= batcher.route.held_until and (task := batcher.next_batch(now)):
-                route = batcher.route
+                self.start_clock(task, batcher.route, now)
                 break
         else:
-            if type(task := self.take(now, True)) is not Job:
+            if (task := self._take_job(now, gated=True)) is None:
                 return None
-            route = task.partition.route
         # A batch's records have paid already, unless it is sent again.
         if self._rate is not None and (isinstance(task, Job) or task.resent):
             self._rate.spend(now)
-        if route.policy.timeout is not None:
-            self.alert = self.alert or not route.deadlines
-            route.deadlines[task] = now + route.policy.timeout
         return task
 
     def _take_probe(self, now: float) -> Job | Batch | None:
@@ -147,8 +180,6 @@ class Dispatcher:
         if task is None:
             self.breaker.end_probe(None, now)
             return None
-        if isinstance(task, Job):
-            task.open_outputs()  # so that its end gets a closer look
         self.probes.add(task)
         return task
 
@@ -178,7 +209,7 @@ class Dispatcher:
 
     def has_work(self, now: float) -> bool:
         """Whether a free worker might find something. It only reads, so it needs no lock."""
-        return bool(self._chores) or self.next_start(now) <= now
+        return bool(self._chores or self.in_hand or self.ended) or self.next_start(now) <= now
 
     def next_start(self, now: float) -> float:
         """When a call could next start, going by the work at hand."""

@@ -23,6 +23,7 @@ class Warn(NamedTuple):
 
     subject: str | None
     message: str
+    about: object = ""  # it ends the message, and becomes text only if that is logged
 
 
 class Stop(NamedTuple):

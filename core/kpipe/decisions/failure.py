@@ -14,11 +14,12 @@ from kpipe.errors import ConfigError, Reject, Unavailable, describe
 
 # An outage shows in health until this long after its last retry was due.
 _OUTAGE_MEMORY_SECONDS = 1.0
+_FATAL = ConfigError, SystemExit, KeyboardInterrupt
 
 
 def is_fatal(error: BaseException) -> bool:
     """Whether the fault is the program's, so that no record may be let go for it."""
-    return isinstance(error, ConfigError | SystemExit | KeyboardInterrupt)
+    return isinstance(error, _FATAL)
 
 
 class Judge:
@@ -47,7 +48,7 @@ class Judge:
             history.attempts += 1
             return None
         retry = policy.retry
-        may_retry = history.attempts < retry.retries and isinstance(error, retry.on)
+        may_retry = retry.allows(error, history.attempts)
         self._tell_breaker(now)
         was_tripped = self._dispatcher.tripped
         self._tell_breaker(now, failures=0 if may_retry else 1)
@@ -65,6 +66,15 @@ class Judge:
             return None
         self._counts.retries += 1
         return delay
+
+    def can_wait(self, job: Job, error: BaseException) -> bool:
+        """Whether the failure concerns its own lane alone, so that other calls may begin before it
+        is judged. It needs no lock."""
+        policy = job.partition.route.policy
+        if self._dispatcher.breaker is not None or is_fatal(error) or policy.is_outage(error):
+            return False
+        attempts = 0 if job.history is None else job.history.attempts
+        return policy.dead_letters or policy.skip_failed or policy.retry.allows(error, attempts)
 
     def notice(self, job: Job, error: BaseException) -> None:
         self._counts.errors += 1

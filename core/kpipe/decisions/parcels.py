@@ -30,7 +30,7 @@ class Parcels:
         partition.ledger.packed += len(parcel.messages) - 1
         self._waiting[parcel] = None
         if not outputs:
-            self._settle(parcel)
+            self.settle(parcel)
             return
         for output in outputs:
             output.job = parcel
@@ -39,12 +39,7 @@ class Parcels:
             batcher.add(outputs, partition.id, lanes, parcel.since)
             self._dispatcher.look_at(batcher, parcel.since)
 
-    def confirm_one(self, parcel: Parcel) -> None:
-        parcel.unconfirmed -= 1
-        if not parcel.unconfirmed:
-            self._settle(parcel)
-
-    def _settle(self, parcel: Parcel) -> None:
+    def settle(self, parcel: Parcel) -> None:
         is_oldest = parcel.offset == parcel.partition.ledger.first_unsettled()
         self._remove(parcel, parcel.messages, may_have_overtaken=not is_oldest)
 
@@ -71,7 +66,7 @@ class Parcels:
                 )
                 job.stage, job.step, job.trace = HANDED_OVER, output.step, output.trace
                 outputs = job.open_outputs()
-                outputs.pending, outputs.passed, outputs.lane_advanced = [output], True, True
+                outputs.pending, outputs.lane_advanced, job.passed = [output], True, True
                 jobs.setdefault(partition, []).append((job.offset, job))
             still_open = set(map(id, messages))
             settled = [message for message in parcel.messages if id(message) not in still_open]

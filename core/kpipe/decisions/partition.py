@@ -9,7 +9,7 @@ from kpipe.decisions.batches import Batcher
 from kpipe.decisions.lanes import Lanes
 from kpipe.decisions.ledger import Ledger
 from kpipe.decisions.policy import Policy
-from kpipe.decisions.tasks import OVER, Batch, Job
+from kpipe.decisions.tasks import OVER, RUNNING, Batch, Job
 from kpipe.message import Message
 from kpipe.offsets import Partition
 from kpipe.record import undecoded
@@ -25,8 +25,7 @@ class RouteState:
         self.batchers: list[Batcher] = []
         self.held_until = 0.0  # by a retry_after
         self.deadlines: dict[Job | Batch, float] = {}  # of timed attempts, soonest first
-        self.timed = policy.timeout is not None
-        self.allows_streaks = False  # each record has one output at most, and nobody looks at it
+        self.allows_streaks = False  # nothing needs a job for each record
         self.chain: Any = None  # the workers' business
 
 
@@ -63,12 +62,24 @@ class PartitionState:
         self.distribution = route.policy.distribution
         self.by_key = mode == "key_ordered" and self.distribution is None
 
-    def open_next(self, now: float) -> Job | None:
-        """The first queued record whose lane is free. Records are only sorted into lanes as they
-        are reached, so with quick functions hardly any lane ever exists."""
-        ledger, held = self.ledger, self.lanes.held
-        while ledger.queue:
-            message = ledger.queue.popleft()
+    def start(self, count: int, now: float) -> list[Job]:
+        """Up to `count` jobs, which are running from now on: the ready ones, then queued ones."""
+        ready = self.ready
+        jobs = [ready.popleft() for _ in range(min(count, len(ready)))] if ready else []
+        if len(jobs) < count:
+            jobs += self.open(count - len(jobs), now)
+        for job in jobs:
+            job.stage = RUNNING
+        self.running += len(jobs)
+        return jobs
+
+    def open(self, count: int, now: float) -> list[Job]:
+        """Jobs for the next queued records, until one has to wait in its lane. Records are only
+        sorted into lanes as they are reached, so with quick functions hardly any lane exists."""
+        queue, opened, held = self.ledger.queue, self.ledger.open, self.lanes.held
+        jobs = []
+        for _ in range(min(count, len(queue))):
+            message = queue.popleft()
             offset = message.offset()
             lane: Hashable
             if self.by_key:
@@ -77,12 +88,13 @@ class PartitionState:
                 lane = _choose_lane(self.distribution, message)
             else:
                 lane = None if self.ordered else offset
-            job = ledger.open[offset] = Job(self, message, offset, lane, now)
-            if lane not in held:
-                held[lane] = None
-                return job
-            self.lanes.enqueue(job)
-        return None
+            job = opened[offset] = Job(self, message, offset, lane, now)
+            if lane in held:
+                self.lanes.enqueue(job)
+                break
+            held[lane] = None
+            jobs.append(job)
+        return jobs
 
     def lanes_of(self, messages: Sequence[Message]) -> Iterable[Hashable]:
         """For a streak's records, which never have a lane that the user chose."""

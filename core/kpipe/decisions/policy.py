@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from kpipe.errors import Fenced, Unavailable
+from kpipe.errors import Fenced, Reject, Unavailable
 
 Observer = Callable[[Any], Any]
 ErrorTypes = tuple[type[BaseException], ...]
@@ -23,6 +23,10 @@ class Retry:
     strategy: str | Callable[[int], float] = "fixed"
     max_backoff: float = 30.0
     on: ErrorTypes = (Exception,)
+
+    def allows(self, error: BaseException, earlier_attempts: int) -> bool:
+        is_covered = isinstance(error, self.on) and not isinstance(error, Reject)
+        return is_covered and earlier_attempts < self.retries
 
     def delay(self, attempt: int, random: Random) -> float:
         """Seconds to wait after the failed attempt with this number, the first being 1."""
@@ -66,4 +70,4 @@ class Policy:
         return self.dead_letters or self.skip_failed or self.error_handler is not None
 
     def is_outage(self, error: BaseException) -> bool:
-        return isinstance(error, (Unavailable, Fenced, *self.unavailable))
+        return isinstance(error, (Unavailable, Fenced, self.unavailable))

@@ -7,6 +7,7 @@ from kpipe.decisions.batch_outcome import BatchOutcome
 from kpipe.decisions.dispatch import Dispatcher
 from kpipe.decisions.effects import Cancel, Counts, Effect
 from kpipe.decisions.failure import Judge
+from kpipe.decisions.hand import Hand
 from kpipe.decisions.ledger import Ledger
 from kpipe.decisions.partition import Mode, PartitionState, RouteState
 from kpipe.decisions.settlement import Settlement
@@ -17,8 +18,9 @@ from kpipe.offsets import Partition
 
 
 class Scheduler:
-    """A worker calls `take`, runs the task, and reports it to the `finish_*` for its kind. After
-    any call, `dispatcher.alert` may ask for a `tick`, and `effects` may hold things to do."""
+    """Whoever uses it calls `catch_up` first. A worker calls `take`, runs the task, and reports
+    it: a job to `hand.ended`, the others to their `finish_*`. After any call, `dispatcher.alert`
+    may ask for a `tick`, and `effects` may hold things to do."""
 
     def __init__(self, dispatcher: Dispatcher, mode: Mode, random: Random) -> None:
         self.dispatcher = dispatcher
@@ -26,26 +28,35 @@ class Scheduler:
         self.counts = Counts()
         self.effects: list[Effect] = []
         self.judge = Judge(dispatcher, self.counts, self.effects, random)
-        self.streak: Streak | None = None
+        self._streak: Streak | None = None
         self._mode = mode
         self._settlement = Settlement(dispatcher, self.judge, self.counts, self.effects)
         self._batches = BatchOutcome(dispatcher, self.judge, self._settlement)
+        self.hand = Hand(dispatcher, self._settlement)
         self.take = dispatcher.take
-        self.finish_job = self._settlement.finish
         self.finish_batch = self._batches.finish
-        self.answer = self._settlement.answer
+        self.confirm, self.refuse = self._settlement.confirm, self._settlement.refuse
         self.dead_letter_answered = self._settlement.dead_letter_answered
 
-    def begin_streak(self, job: Job, reach: int) -> Streak | None:
-        """For a job just taken. Whoever uses the scheduler next must first call `end_streak`."""
-        if not self.dispatcher.careful:
-            self.streak = Streak.begin(job, reach)
-        return self.streak
+    def look_ahead(self, job: Job, reach: int, now: float) -> Streak | None:
+        """For a job just taken: a streak of up to `reach` records to follow it, or else a hand."""
+        if self.dispatcher.careful:
+            return None
+        self._streak = Streak.begin(job, reach) if reach else None
+        if self._streak is None:
+            self.hand.deal(now)
+        if self.dispatcher.timed and (self._streak or self.hand.jobs):
+            self.dispatcher.look_soon(now)
+        return self._streak
 
-    def end_streak(self) -> None:
-        if self.streak is not None:
-            streak, self.streak = self.streak, None
+    def catch_up(self, now: float) -> None:
+        """Books what the workers have done without the lock, and stops them doing more."""
+        if self._streak is not None:
+            streak, self._streak = self._streak, None
             streak.end(self._settlement.parcels)
+            if streak.reached:
+                self.dispatcher.start_clock(streak.job, streak.job.partition.route, now)
+        self.hand.collect(now)
 
     def finish_chore(self, chore: Chore, dropped: bool) -> None:
         chore.stage = OVER
@@ -125,7 +136,7 @@ class Scheduler:
     def tick(self, now: float) -> float:
         """Does what is due. Returns when to come back, unless an alert comes first."""
         dispatcher = self.dispatcher
-        times = [self._settlement.parcels.unpack_overdue(now)]
+        times = [self._settlement.parcels.unpack_overdue(now), dispatcher.look_by]
         for route in dispatcher.routes:
             while route.deadlines:
                 task, deadline = next(iter(route.deadlines.items()))
@@ -158,7 +169,7 @@ class Scheduler:
         # Only the sinks that have not completed it fail. Its outputs in batches keep their place.
         for output in [out for out in task.open_outputs().pending if out.batcher is None]:
             sink = None if route.policy.best_effort else output.sink  # a timeout is not forgiven
-            self.answer(output, Failure(error, output.step, sink), now)
+            self.refuse(output, Failure(error, output.step, sink), now)
 
 
 def _awaits_answer(job: Job) -> bool:

@@ -1,13 +1,15 @@
 """Takes a record from the end of an attempt to its settlement, its retry or the pipeline's stop."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import partial
+from typing import Any
 
 from kpipe.decisions.dispatch import Dispatcher
 from kpipe.decisions.effects import Counts, Effect, SendDeadLetter, Stop, Warn
 from kpipe.decisions.failure import Judge, is_fatal
 from kpipe.decisions.parcels import Parcels
 from kpipe.decisions.partition import PartitionState
+from kpipe.decisions.policy import Policy
 from kpipe.decisions.tasks import (
     CLOSING,
     HANDED_OVER,
@@ -18,11 +20,12 @@ from kpipe.decisions.tasks import (
     Failure,
     History,
     Job,
+    Notice,
     Outputs,
     Parcel,
 )
 from kpipe.errors import FlushFirst, Reject, describe
-from kpipe.record import undecoded
+from kpipe.record import Record, undecoded
 from kpipe.results import Failed, Filtered, Passed
 
 
@@ -37,30 +40,37 @@ class Settlement:
         self._counts = counts
         self._effects = effects
 
-    def finish(self, job: Job, passed: bool, now: float) -> None:
-        """The attempt's calls have returned. `passed`: an output reached the terminal."""
-        partition = job.partition
-        if job.stage != RUNNING:
-            if job in self.stragglers:
-                self.stragglers.remove(job)
-                self.release(partition, job.lane)
-            return
-        partition.running -= 1
-        if not partition.running:
-            self._dispatcher.unserved.append(partition)
-        if job.outputs is None and job.history is None and not partition.route.timed:
-            self._settle(job, passed)
-        else:
-            outputs = job.outputs or job.open_outputs()
-            outputs.passed = passed
-            self._hand_over(job, outputs, now)
+    def finish(self, jobs: Iterable[Job], now: float) -> None:
+        """These attempts' calls have returned. One that is reported again is ignored."""
+        clean, timed, probes = [], self._dispatcher.timed, self._dispatcher.probes
+        for job in jobs:
+            partition = job.partition
+            if job.stage != RUNNING:
+                if job in self.stragglers:
+                    self.stragglers.remove(job)
+                    self.release(partition, job.lane)
+                continue
+            job.stage = HANDED_OVER
+            partition.running -= 1
+            if not partition.running:
+                self._dispatcher.unserved.append(partition)
+            if timed and not (
+                partition.route.policy.timeout_covers_answer and job.awaits_receipt()
+            ):
+                partition.route.deadlines.pop(job, None)
+            if job.outputs is None and job.history is None and not probes:
+                clean.append(job)
+            else:
+                self._hand_over(job, job.outputs or job.open_outputs(), now)
+        if clean:
+            self._settle(clean)
 
     def _hand_over(self, job: Job, outputs: Outputs, now: float) -> None:
-        route = job.partition.route
-        job.stage = HANDED_OVER
-        if route.deadlines and not (route.policy.timeout_covers_answer and job.awaits_receipt()):
-            del route.deadlines[job]
-        if outputs.failures and any(failure.sink is None for failure in outputs.failures):
+        if (
+            outputs.failures
+            and outputs.pending
+            and any(failure.sink is None for failure in outputs.failures)
+        ):
             # A step failed, so the next attempt makes all the outputs again.
             outputs.pending = [output for output in outputs.pending if output.batcher is None]
         for output in outputs.pending:
@@ -74,17 +84,25 @@ class Settlement:
             outputs.lane_advanced = True
             self.release(job.partition, job.lane)
 
-    def answer(self, delivery: Delivery, failure: Failure | None, now: float) -> None:
-        """A sink's word on an output that it was handed. Only the first counts."""
-        if delivery.answered:
-            return
-        if failure is not None and type(delivery.job) is Parcel:
-            self.parcels.unpack_all(delivery.job.partition)
-        delivery.answered, delivery.failure, job = True, failure, delivery.job
-        if type(job) is Parcel:
-            self.parcels.confirm_one(job)
-        elif job.stage == HANDED_OVER and job.outputs is not None:
-            self._conclude_if_answered(job, job.outputs, now)
+    def confirm(self, deliveries: Iterable[Delivery], now: float) -> None:
+        """A sink's word on outputs that it was handed. Only the first word on each counts."""
+        for delivery in deliveries:
+            if delivery.answered:
+                continue
+            delivery.answered, job = True, delivery.job
+            if type(job) is Parcel:
+                job.unconfirmed -= 1
+                if not job.unconfirmed:
+                    self.parcels.settle(job)
+            elif job.stage == HANDED_OVER and job.outputs is not None:
+                self._conclude_if_answered(job, job.outputs, now)
+
+    def refuse(self, delivery: Delivery, failure: Failure, now: float) -> None:
+        if not delivery.answered:
+            if type(delivery.job) is Parcel:
+                self.parcels.unpack_all(delivery.job.partition)
+            delivery.failure = failure
+            self.confirm((delivery,), now)
 
     def _conclude_if_answered(self, job: Job, outputs: Outputs, now: float) -> bool:
         pending = outputs.pending
@@ -107,14 +125,12 @@ class Settlement:
             self.fail(job, outputs.failures, now)
             return True
         if self._dispatcher.probes:
-            self._judge.end_probe(job, outputs.passed or None, now)
+            self._judge.end_probe(job, job.passed or None, now)
         if outputs.record is None:
-            self._settle(job, outputs.passed)
+            self._settle((job,))
         else:
-            result = Passed(outputs.record) if outputs.passed else Filtered(outputs.record)
-            calls = [(fn, outputs.record) for fn in policy.on_filtered if not outputs.passed]
-            told = [*calls, *((fn, result) for fn in policy.on_result)]
             job.stage = CLOSING
+            told = observer_calls(policy, outputs.record, bool(job.passed))
             self._dispatcher.add_chore(Chore(job.partition, told, partial(self._observed, job)))
         return True
 
@@ -129,22 +145,23 @@ class Settlement:
 
     def _observed(self, job: Job, _dropped: bool) -> None:
         if job.stage == CLOSING:
-            self._settle(job, job.open_outputs().passed)
+            self._settle((job,))
 
-    def _settle(self, job: Job, passed: bool | None) -> None:
-        """`passed` is `None` for a record that failed, which is counted already."""
-        partition, counts = job.partition, self._counts
-        if passed:
-            counts.processed += 1
-        elif passed is not None:
-            counts.filtered += 1
-        counts.unsettled_bytes -= len(job.message)
-        job.stage = OVER
-        del partition.ledger.open[job.offset]
-        if partition.can_overtake:
-            partition.ledger.note_settled(job.lane, job.offset)
-        if job.outputs is None or not job.outputs.lane_advanced:
-            self.release(partition, job.lane)
+    def _settle(self, jobs: Iterable[Job]) -> None:
+        counts = self._counts
+        for job in jobs:
+            partition = job.partition
+            if job.passed:
+                counts.processed += 1
+            elif job.passed is not None:  # one that was let go is counted already
+                counts.filtered += 1
+            counts.unsettled_bytes -= len(job.message)
+            job.stage = OVER
+            del partition.ledger.open[job.offset]
+            if partition.can_overtake:
+                partition.ledger.note_settled(job.lane, job.offset)
+            if job.outputs is None or not job.outputs.lane_advanced:
+                self.release(partition, job.lane)
 
     def release(self, partition: PartitionState, lane: Hashable) -> None:
         if (follower := partition.lanes.release(lane)) is not None:
@@ -154,9 +171,10 @@ class Settlement:
     def fail(self, job: Job, failures: tuple[Failure, ...], now: float) -> None:
         """Ends the attempt as failed. The record's lane is held until it runs again or settles."""
         partition, policy = job.partition, job.partition.route.policy
-        failure = min(failures, key=partial(_urgency, job))
-        blameless = isinstance(failure.error, Reject | FlushFirst)
-        self._judge.end_probe(job, None if blameless else False, now)
+        failure = failures[0] if len(failures) == 1 else min(failures, key=partial(_urgency, job))
+        if self._dispatcher.probes:
+            blameless = isinstance(failure.error, Reject | FlushFirst)
+            self._judge.end_probe(job, None if blameless else False, now)
         if job.outputs is not None and job.outputs.lane_advanced:
             partition.lanes.hold(job.lane)
         returned = () if job.outputs is None else job.outputs.delivered
@@ -167,8 +185,9 @@ class Settlement:
             history.flushed = True
             self._run_after_batches(job)
             return
-        history.delivered |= {*returned}
-        if all(other.sink is not None for other in failures):
+        if returned:
+            history.delivered |= {*returned}
+        if failure.sink is not None and all(other.sink is not None for other in failures):
             history.given_up = tuple(other for other in failures if other.is_final)
             again = {f.sink for f in failures} - {f.sink for f in history.given_up}
             history.delivered = frozenset(n for n in range(policy.sinks) if n not in again)
@@ -208,7 +227,7 @@ class Settlement:
         if job.stage != CLOSING:
             return
         if error is None:
-            self._effects.append(Warn("dead letters", f"Dead-lettered: {failed}"))
+            self._effects.append(Warn("dead letters", "Dead-lettered: ", failed))
             self._tell_handler(job, failed)
         else:
             self._stop(job, failed, f"Its dead letter could not be written: {describe(error)}")
@@ -238,7 +257,8 @@ class Settlement:
             handled = "The error handler did not return kpipe.DROP." if policy.error_handler else ""
             self._stop(job, failed, handled)
             return
-        self._settle(job, None)
+        job.passed = None
+        self._settle((job,))
         job.partition.let_go(job.offset)
 
     def _stop(self, job: Job, failed: Failed, detail: str = "") -> None:
@@ -248,6 +268,13 @@ class Settlement:
             partition.draining = True
         self._effects.append(Stop(failed, detail))
         self._dispatcher.alert = True
+
+
+def observer_calls(policy: Policy, record: Record[Any], passed: bool) -> list[Notice]:
+    """Who hears of a record that did not fail, and what."""
+    result = Passed(record) if passed else Filtered(record)
+    calls: list[Notice] = [] if passed else [(fn, record) for fn in policy.on_filtered]
+    return calls + [(fn, result) for fn in policy.on_result]
 
 
 def _urgency(job: Job, failure: Failure) -> int:

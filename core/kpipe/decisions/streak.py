@@ -18,7 +18,8 @@ _IS_SAFE = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 class Streak:
-    """The worker takes the next of `upcoming` only when a record has ended with no `outputs`."""
+    """The worker takes the next of `upcoming` only when a record has left nothing open but for one
+    output, which it adds to `handed`."""
 
     __slots__ = ("_first", "_messages", "filtered", "handed", "job", "reached", "upcoming")
 
@@ -65,8 +66,8 @@ class Streak:
         parcels.add(Parcel(job, finished, handed, len(filtered)))
         partition.lanes.release(job.lane)
         deque(starmap(partition.ledger.queue.popleft, repeat((), reached - 1)), maxlen=0)
-        opened = partition.open_next(job.since)
-        if opened is None or opened.message is not current:
+        opened = partition.open(1, job.since)
+        if not opened or opened[0].message is not current:
             raise RuntimeError(f"{partition.id} changed under a streak")
-        job.message, job.offset, job.lane = current, opened.offset, opened.lane
+        job.message, job.offset, job.lane = current, opened[0].offset, opened[0].lane
         partition.ledger.open[job.offset] = job

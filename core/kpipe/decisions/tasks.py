@@ -21,6 +21,7 @@ HANDED_OVER: Final = 2  # a sink has it and has not answered
 CLOSING: Final = 3  # its dead letter or its observers are under way
 OVER: Final = 4  # settled, replaced by a retry or cut off: whatever it reports is ignored
 
+Notice = tuple[Callable[[Any], Any], Any]  # an observer, and its argument
 BatchLane = tuple[Partition, Hashable]
 BatchLanes = dict[BatchLane, None]  # a set whose order does not depend on hashes
 
@@ -85,14 +86,13 @@ class Delivery:
 class Outputs:
     """What an attempt leaves open or has to tell. Most attempts have none of it."""
 
-    __slots__ = ("count", "delivered", "failures", "lane_advanced", "passed", "pending", "record")
+    __slots__ = ("count", "delivered", "failures", "lane_advanced", "pending", "record")
 
     def __init__(self) -> None:
         self.count = 0  # numbers the outputs of flat_map
         self.pending: list[Delivery] = []
         self.failures: tuple[Failure, ...] = ()
         self.delivered: tuple[int, ...] = ()  # the sinks of to_multi that have returned
-        self.passed = False
         self.lane_advanced = False
         self.record: Record[Any] | None = None  # for observers
 
@@ -101,7 +101,7 @@ class Job:
     """One attempt at one record. A retry is a new job, so a late result cannot pass for its own."""
 
     __slots__ = (
-        *("history", "lane", "message", "offset", "outputs"),
+        *("history", "lane", "message", "offset", "outputs", "passed"),
         *("partition", "since", "stage", "step", "trace", "worker"),
     )
 
@@ -122,6 +122,7 @@ class Job:
         self.since = since
         self.stage = WAITING
         self.step = ""
+        self.passed: bool | None = False  # an output reached the terminal; None: it was let go
         self.history: History | None = None
         self.outputs: Outputs | None = None
         self.trace: Trace | None = None
@@ -175,10 +176,10 @@ class Batch:
 
 @dataclass(eq=False, slots=True)
 class Chore:
-    """Calls of observers, each with its argument. `then` hears whether the last returned `DROP`."""
+    """Calls of observers. `then` hears whether the last returned `DROP`."""
 
     partition: "PartitionState"
-    calls: Sequence[tuple[Callable[[Any], Any], Any]]
+    calls: Sequence[Notice]
     then: Callable[[bool], None] | None = None
     stage: int = WAITING
     worker: Any = None

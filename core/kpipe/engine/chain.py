@@ -1,7 +1,7 @@
 """Takes one value through a route's links. Both drivers run this one coroutine: on a thread its
 awaits block instead of suspending."""
 
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from functools import partial
 from inspect import isawaitable
@@ -9,8 +9,9 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from kpipe.decisions.partition import NoLane
+from kpipe.decisions.settlement import observer_calls
 from kpipe.decisions.streak import Streak
-from kpipe.decisions.tasks import RUNNING, Delivery, Failure, Job
+from kpipe.decisions.tasks import RUNNING, Delivery, Failure, Job, Outputs
 from kpipe.engine.copies import snapshot
 from kpipe.engine.links import END, Chain, Host, Link
 from kpipe.errors import ConfigError, FlushFirst, NotReady, Reject, Unavailable, describe
@@ -32,7 +33,9 @@ from kpipe.steps import (
     SINK,
     SINKS,
     SWITCH,
+    TRACED,
     WHEN,
+    own_step,
 )
 
 Envelope = Record[Any] | None
@@ -42,6 +45,7 @@ Envelope = Record[Any] | None
 _PLAIN: set[type] = {dict, list, tuple, str, bytes, int, float, bool}
 _MOST_PLAIN_TYPES = 1000
 _SINGLE = str, bytes, Mapping  # they can be iterated, but are one value
+_TRACED = Link(own_step(TRACED, "", bool), bool, None, observed=False)
 
 
 async def run_chain(
@@ -51,11 +55,13 @@ async def run_chain(
     envelope: Envelope,
     host: Host,
     streak: Streak | None = None,
+    follow: Callable[[Job, bool], Job | None] | None = None,
 ) -> bool:
     """Returns whether an output reached the terminal.
 
-    With no `link` it begins at the job's bytes, and goes on through the streak's records. It is one
-    long function because each call or coroutine here adds a tenth to the time for a record.
+    With no `link` it begins at the job's bytes, and goes on through the streak's records, or the
+    jobs that `follow` gives. It is one long function because each call or coroutine here adds a
+    tenth to the time for a record.
     """
     chain: Chain = job.partition.route.chain
     handed: Delivery | None = None
@@ -68,8 +74,7 @@ async def run_chain(
                 if job.history is None:
                     job.trace = chain.tracer.trace(job.message, chain.group)
                 if job.trace is not None:
-                    with job.trace.attempt():
-                        return await run_chain(job, link, value, None, host)
+                    start, link = link, _TRACED
         job.step = link.name
         kind, call = link.kind, link.call
         try:
@@ -123,23 +128,32 @@ async def run_chain(
                 continue
             passed = False
         elif kind == FLAT_MAP:
-            if await _run_each(job, link, result, envelope, host):
-                return True
-            passed = False
+            passed = await _run_each(job, link, result, envelope, host)
         elif kind == MIDDLEWARE:
             passed = bool(result)
-            if job.outputs is not None and (passed or job.outputs.record is not None):
-                return passed  # the observers get the record from further on
         elif kind == MULTI_SINK:
             await _run_every_sink(job, link, value, envelope, host)
-            return True
+            passed = True
+        elif kind == TRACED and job.trace is not None:
+            with job.trace.attempt():
+                passed = await run_chain(job, start, value, None, host)
         elif (link := _next_after(job, link, result)) is not None:
             continue
         else:
             return False
 
-        if link.observed and (kind != MIDDLEWARE or not passed):
-            _keep_for_observers(job, value, envelope, passed)
+        if link.observed:
+            _keep_for_observers(job, kind, value, envelope, passed)
+        if (outputs := job.outputs) is not None and (streak or follow):
+            if outputs.record is not None and handed is None and _is_outcome_known(job, outputs):
+                record, outputs.record, job.passed = outputs.record, None, False
+                await host.tell(observer_calls(job.partition.route.policy, record, passed))
+            may_stay_open = streak is not None and handed is None  # one output, in a parcel
+            if outputs.failures:
+                follow = None
+            elif outputs.record is None and len(outputs.pending) <= may_stay_open:
+                # It has no more to tell than a record that went straight through.
+                job.outputs, handed = None, outputs.pending[0] if outputs.pending else handed
         if streak is not None and job.outputs is None:
             if handed is not None:
                 streak.handed.append(handed)
@@ -151,7 +165,10 @@ async def run_chain(
                 continue
         if handed is not None:
             job.open_outputs().pending.append(handed)
-        return passed
+        if follow is None or (following := follow(job, passed)) is None:
+            return passed
+        job, chain = following, following.partition.route.chain
+        link = envelope = handed = None
     return False
 
 
@@ -213,10 +230,19 @@ def _next_after(job: Job, link: Link, result: Any) -> Link | None:
     return link.next
 
 
-def _keep_for_observers(job: Job, value: Any, envelope: Envelope, passed: bool) -> None:
+def _keep_for_observers(job: Job, kind: int, value: Any, envelope: Envelope, passed: bool) -> None:
     outputs = job.open_outputs()
-    if passed or not outputs.passed:
-        outputs.record, outputs.passed = record_of(job.message, value, envelope), passed
+    if kind not in SINKS and (passed or (kind == MIDDLEWARE and outputs.record is not None)):
+        return  # they get the record from further on
+    if passed or not job.passed:
+        outputs.record, job.passed = record_of(job.message, value, envelope), passed
+
+
+def _is_outcome_known(job: Job, outputs: Outputs) -> bool:
+    """If not, the scheduler tells the observers once it is. So it does under a timeout, which must
+    not count their time."""
+    is_open = outputs.pending or outputs.failures or job.history or job.stage != RUNNING
+    return not is_open and job.partition.route.policy.timeout is None
 
 
 async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: Host) -> bool:
@@ -254,16 +280,17 @@ async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: 
 
 async def _run_every_sink(job: Job, link: Link, value: Any, envelope: Envelope, host: Host) -> None:
     delivered = job.history.delivered if job.history else ()
-    sinks = [sink for sink in link.branches.values() if sink.sink not in delivered]
-    # A sink that only reads may keep the value for later, so then no other may have that object.
-    changers = [sink for sink in sinks if not sink.read_only]
-    need_copies = changers[:-1] if len(changers) == len(sinks) else changers
-    copy = snapshot(value) if need_copies else None
-    for sink in sinks:
+    copy: Callable[[], Any] | None = None
+    for sink in link.branches.values():
+        if sink.sink in delivered:
+            continue
         try:
-            await run_chain(
-                job, sink, copy() if copy and sink in need_copies else value, envelope, host
-            )
+            own = value
+            if sink.needs_copy and link.decode is not None and value is not TOMBSTONE:
+                own = link.decode(job.message.value())
+            elif sink.needs_copy:
+                own = (copy := copy or snapshot(value))()
+            await run_chain(job, sink, own, envelope, host)
         except Exception as error:
             job.open_outputs().failures += (Failure(error, sink.name, sink.sink),)
         else:

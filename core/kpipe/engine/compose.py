@@ -36,8 +36,9 @@ def prepare_route(route: Route) -> RouteState:
     state = RouteState(route.policy)
     state.batchers = [Batcher(state, s.batch_size, s.batch_max_age) for s in _batch_steps(route)]
     policy, kinds = route.policy, {step.kind for step in route.all_steps()}
-    looked_at = policy.on_result or policy.distribution or policy.timeout_covers_answer
-    state.allows_streaks = not (looked_at or kinds & {FLAT_MAP, MULTI_SINK, RESTORE})
+    told_later = policy.on_result and (policy.hands_over or policy.timeout)
+    looked_at = told_later or policy.distribution or policy.timeout_covers_answer
+    state.allows_streaks = not (looked_at or RESTORE in kinds)
     return state
 
 
@@ -101,10 +102,10 @@ class _Composer:
         made = Link(step, call, sink, observed, runs_once=not self._fans_out)
         if after is not None:
             made.next = after
+        decode = self._route.steps[0].fn if self._route.values_come_from_bytes else None
         if step.kind == FLAT_MAP:
             made.next_output = self._adapt(lambda outputs: next(outputs, END), step.nonblocking)
         elif step.kind == BATCH_SINK:
-            decode = self._route.steps[0].fn if self._route.values_come_from_bytes else None
             made.call, made.batcher = _unchanged, self._batchers[id(step)]
             made.batcher.sink = BatchSink(
                 step.name, call, step.takes_record, made.read_only, decode
@@ -113,6 +114,13 @@ class _Composer:
             made.branches[key] = self.link(
                 branch, after, index if step.kind == MULTI_SINK else sink
             )
+        if step.kind == MULTI_SINK:
+            # A sink that only reads may keep the value for later, so then no other may have it.
+            changers = [sink for sink in made.branches.values() if not sink.read_only]
+            for changer in changers[:-1] if len(changers) == len(step.branches) else changers:
+                changer.needs_copy = True
+            # A model may make up a default, such as an id, that all the sinks must share.
+            made.decode = None if self._route.reading.value.model else decode
         return made
 
     def _adapt(self, fn: Call, nonblocking: bool, may_run_inline: bool = True) -> Call:

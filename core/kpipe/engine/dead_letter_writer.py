@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from kpipe.config import producer_config
 from kpipe.dead_letters import failure_headers, own_headers
-from kpipe.decisions.tasks import CLOSING, Job
+from kpipe.decisions.effects import SendDeadLetter
+from kpipe.decisions.tasks import CLOSING
 from kpipe.engine.desk import Desk
 from kpipe.errors import NotReady, Reject, Unavailable
 from kpipe.producer import Producer
-from kpipe.results import Failed
 
 
 class DeadLetterWriter:
@@ -29,8 +29,9 @@ class DeadLetterWriter:
     def __exit__(self, *_: object) -> None:
         self._producer.__exit__()
 
-    def write(self, job: Job, failed: Failed, bare: bool = False) -> None:
+    def write(self, letter: SendDeadLetter, bare: bool = False) -> None:
         """Never blocks. The producer waits an outage out. `bare` leaves kpipe's headers out."""
+        job, failed = letter
         if job.stage != CLOSING:
             return
         message = job.message
@@ -38,19 +39,17 @@ class DeadLetterWriter:
         if not bare:
             headers = headers if job.trace is None else list(job.trace.inject(headers))
             headers += failure_headers(failed, self._desk.plan.group)
-        done = partial(self._answered, job, failed, bare)
+        done = partial(self._answered, letter, bare)
         try:
             # With no timestamp it is stamped now, so that retention does not take it at once.
             self._producer.send(self._topic, message.value(), message.key(), headers, None, done)
         except NotReady as full:
-            full.future.add_done_callback(lambda _: self.write(job, failed, bare))
+            full.future.add_done_callback(lambda _: self.write(letter, bare))
         except Exception as error:
             done(error)
 
-    def _answered(self, job: Job, failed: Failed, bare: bool, error: BaseException | None) -> None:
+    def _answered(self, letter: SendDeadLetter, bare: bool, error: BaseException | None) -> None:
         if isinstance(error, Reject) and not bare:
-            self.write(job, failed, bare=True)
+            self.write(letter, bare=True)
         elif not isinstance(error, Unavailable):  # which only a closing producer gives
-            with self._desk.lock:
-                self._desk.scheduler.dead_letter_answered(job, failed, error)
-            self._desk.pacer_bell.ring()
+            self._desk.answer(letter, error)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import monotonic
 
+from kpipe.decisions.effects import SendDeadLetter
 from kpipe.decisions.scheduler import Scheduler
 from kpipe.decisions.tasks import Delivery
 from kpipe.errors import PipelineError, describe
@@ -40,20 +41,22 @@ class Bell:
 class SchedulerLock:
     """Held for every use of the scheduler, and never for I/O."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, desk: "Desk") -> None:
         self.bare = threading.Lock()
-        self._scheduler = scheduler
+        self._desk = desk
 
     def __enter__(self) -> None:
         self.bare.acquire()
         try:
-            self._scheduler.end_streak()
+            self._desk.scheduler.catch_up(self._desk.clock())
         except BaseException:
             self.bare.release()
             raise
 
     def __exit__(self, *_: object) -> None:
         self.bare.release()
+        if self._desk.scheduler.dispatcher.alert:
+            self._desk.pacer_bell.ring()
 
 
 class Deadlines:
@@ -71,8 +74,8 @@ class Desk:
         self.clock = clock  # the scheduler's time, which the test kit moves forward
         self.plan = plan
         self.scheduler = scheduler
-        self.lock = SchedulerLock(scheduler)
-        self.answers: deque[tuple[Delivery, BaseException | None]] = deque()
+        self.lock = SchedulerLock(self)
+        self.answers: deque[tuple[Delivery | SendDeadLetter, BaseException | None]] = deque()
         self.pacer_bell = Bell()
         self.poller_bell = Bell()
         self.stop_bell = Bell()
@@ -85,9 +88,9 @@ class Desk:
         self._errors = 0
         self._own = threading.local()
 
-    def answer(self, delivery: Delivery, error: BaseException | None) -> None:
-        """Takes a sink's late answer, on any thread. The pacer applies them in bulk."""
-        self.answers.append((delivery, error))
+    def answer(self, sent: Delivery | SendDeadLetter, error: BaseException | None) -> None:
+        """Takes a late answer, on any thread. The pacer applies them in bulk."""
+        self.answers.append((sent, error))
         if not self.pacer_bell.rung:
             self.pacer_bell.ring()
 

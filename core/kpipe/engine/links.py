@@ -1,11 +1,11 @@
 """A route's steps in the form that a worker follows."""
 
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from kpipe.decisions.batches import Batcher
-from kpipe.decisions.tasks import Delivery
+from kpipe.decisions.tasks import Delivery, Notice
 from kpipe.engine.calls import CallPool
 from kpipe.functions import trait
 from kpipe.instruments import Tracer
@@ -28,17 +28,31 @@ class Host(Protocol):
     def threads_beside_loop(self) -> CallPool | None:
         """A new pool for calls that would block the workers' loop, if they are on one."""
 
-    def answer(self, delivery: Delivery, error: BaseException | None) -> None: ...
+    def answer(self, delivery: Delivery, error: BaseException | None, /) -> None: ...
+
+    async def tell(self, calls: Sequence[Notice]) -> object:
+        """Calls observers. Returns what the last one returned."""
 
 
 class Link:
     __slots__ = (
-        *("batcher", "branches", "call", "kind", "name", "next", "next_output", "observed"),
-        *("read_only", "runs_once", "sink", "takes_message", "takes_more"),
+        *(
+            "batcher",
+            "branches",
+            "call",
+            "decode",
+            "kind",
+            "name",
+            "next",
+            "next_output",
+            "observed",
+        ),
+        *("needs_copy", "read_only", "runs_once", "sink", "takes_message", "takes_more"),
     )
 
     next: "Link"  # a terminal has none
     batcher: Batcher
+    decode: Call | None  # makes copies for to_multi's sinks from the bytes, which is quicker
     next_output: Call  # advances flat_map's iterator, which runs the user's code
 
     def __init__(
@@ -58,6 +72,7 @@ class Link:
         self.sink = sink  # its place in to_multi
         self.observed = observed  # an observer wants the record that ends here
         self.read_only = bool(trait(step.fn, "read_only"))
+        self.needs_copy = False  # of the value, which another sink of to_multi has too
         self.branches: dict[Hashable, Link] = {}
 
 

@@ -143,6 +143,11 @@ class LoopDriver(Driver):
         worker.cancelled, self.last = True, None
         worker.handle.cancel()
 
+    def is_interruption(self, error: BaseException) -> bool:
+        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
+            return task.cancelling() > 0
+        return super().is_interruption(error)
+
     def blame(self, worker: Worker, error: BaseException) -> BaseException:
         if not isinstance(error, asyncio.CancelledError) or worker.cancelled:
             return error

@@ -6,7 +6,7 @@ from time import sleep
 
 from kpipe.decisions.effects import Cancel, Effect, SendDeadLetter, Stop, Warn
 from kpipe.decisions.partition import RouteState
-from kpipe.decisions.tasks import Failure
+from kpipe.decisions.tasks import Delivery, Failure
 from kpipe.engine.dead_letter_writer import DeadLetterWriter
 from kpipe.engine.desk import Desk
 from kpipe.engine.worker import Driver
@@ -42,11 +42,7 @@ class Pacer:
         desk, scheduler = self._desk, self._desk.scheduler
         with desk.lock:
             now = desk.clock()
-            answered = len(desk.answers)
-            for _ in range(answered):
-                delivery, error = desk.answers.popleft()
-                failure = None if error is None else Failure(error, delivery.step, delivery.sink)
-                scheduler.answer(delivery, failure, now)
+            answered = self._apply_answers(now)
             due = scheduler.tick(now)
             effects = scheduler.effects.copy()
             scheduler.effects.clear()
@@ -60,24 +56,40 @@ class Pacer:
             sleep(_GATHER_SECONDS)
         return due
 
+    def _apply_answers(self, now: float) -> int:
+        answers, scheduler = self._desk.answers, self._desk.scheduler
+        confirmed: list[Delivery] = []
+        for _ in range(count := len(answers)):
+            sent, error = answers.popleft()
+            if not isinstance(sent, Delivery):
+                scheduler.dead_letter_answered(sent.job, sent.failed, error)
+            elif error is None:
+                confirmed.append(sent)
+            else:
+                scheduler.confirm(confirmed, now)  # the first word on an output counts
+                confirmed.clear()
+                scheduler.refuse(sent, Failure(error, sent.step, sent.sink), now)
+        scheduler.confirm(confirmed, now)
+        return count
+
     def _carry_out(self, effect: Effect, now: float) -> None:
         match effect:
-            case SendDeadLetter(job, failed):
-                self._writers[job.partition.route].write(job, failed)
+            case SendDeadLetter():
+                self._writers[effect.job.partition.route].write(effect)
             case Stop(failed, detail):
                 self._desk.fail(PipelineError(f"{failed}\n{detail}".rstrip(), failed), failed.error)
             case Cancel(task):
                 self._driver.cancel(task)
-            case Warn(None, message):
-                log.warning("%s: %s", self._desk.plan.name, message)
-            case Warn(str(subject), message):
-                self._warn_sparingly(subject, message, now)
+            case Warn(None, message, about):
+                log.warning("%s: %s%s", self._desk.plan.name, message, about)
+            case Warn(str(subject), message, about):
+                self._warn_sparingly(subject, message, about, now)
 
-    def _warn_sparingly(self, subject: str, message: str, now: float) -> None:
+    def _warn_sparingly(self, subject: str, message: str, about: object, now: float) -> None:
         logged_at, unlogged = self._warned.get(subject, (now - _QUIET_SECONDS, 0))
         if now - logged_at < _QUIET_SECONDS:
             self._warned[subject] = logged_at, unlogged + 1
             return
         self._warned[subject] = now, 0
         more = f" ({unlogged} more since the last such line.)" if unlogged else ""
-        log.warning("%s: %s%s", self._desk.plan.name, message, more)
+        log.warning("%s: %s%s%s", self._desk.plan.name, message, about, more)

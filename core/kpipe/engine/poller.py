@@ -84,8 +84,6 @@ class Poller:
         if membership.changed or self._expecting or reasons != self._applied:
             membership.changed, self._applied = False, reasons
             self._steer()
-        if dispatcher.alert:
-            desk.pacer_bell.ring()
         if not allowance or (now < self._rests_until and not self._pauses_to_rest):
             desk.poller_bell.wait(_SHORT_WAIT_SECONDS)
             return

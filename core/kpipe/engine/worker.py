@@ -2,13 +2,14 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from asyncio import CancelledError
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from time import sleep
 from typing import Any
 
 from kpipe.decisions.streak import Streak
-from kpipe.decisions.tasks import Batch, Chore, Failure, Job, Task
+from kpipe.decisions.tasks import Batch, Chore, Failure, Job, Notice, Task
 from kpipe.engine.batch_call import write_batch
 from kpipe.engine.calls import CallPool
 from kpipe.engine.chain import is_pending, run_chain
@@ -23,6 +24,7 @@ log = logging.getLogger("kpipe")
 # How long a worker may run record after record, with no other getting a turn, before it rests.
 SPRINT_SECONDS = 0.002
 _STREAK_SECONDS = 0.001
+_SHORTEST_STREAK = 16  # for fewer records, a hand costs less
 _LONGEST_STREAK = 256
 _FIRST_LOCK_PAUSE_SECONDS = 0.00002
 _LONGEST_LOCK_PAUSE_SECONDS = 0.002
@@ -36,6 +38,7 @@ class Driver(ABC):
         self.has_loop = has_loop
         self.limit = limit
         self.answer = desk.answer
+        self.hand = desk.scheduler.hand
         self.last: Worker | None = None  # to finish a task
         self.crowded = False  # one worker is keeping up alone, so the others should rest
         self.contended = False  # a worker has waited long for the lock, so more would not help
@@ -91,14 +94,41 @@ class Driver(ABC):
         """What to record for an exception that left a task."""
         return error
 
-    def observer(self, fn: Call) -> Call:
-        if id(fn) not in self._observers:
-            self._observers[id(fn)] = fn if is_async(fn) else self.adapt(fn, may_run_inline=True)
+    def is_interruption(self, error: BaseException) -> bool:
+        """Whether it was thrown into the running worker, rather than raised by a function."""
+        return isinstance(error, CancelledError | GeneratorExit)
+
+    async def tell(self, calls: Sequence[Notice]) -> object:
+        result = None
+        for fn, argument in calls:
+            try:
+                result = (self._observers.get(id(fn)) or self._observer(fn))(argument)
+                while result is not None and is_pending(result, "An observer", OBSERVER):
+                    result = await self.wait(result)
+            except BaseException as error:
+                if self.is_interruption(error):
+                    raise
+                result = None
+                log.exception("%s raised, which changes nothing.", name_of(fn))
+        return result
+
+    def _observer(self, fn: Call) -> Call:
+        self._observers[id(fn)] = fn if is_async(fn) else self.adapt(fn, may_run_inline=True)
         return self._observers[id(fn)]
 
 
 class Worker:
-    __slots__ = ("_reach", "cancelled", "closers", "driver", "handle", "stacks", "task")
+    __slots__ = (
+        "_began",
+        "_reach",
+        "_streak",
+        "cancelled",
+        "closers",
+        "driver",
+        "handle",
+        "stacks",
+        "task",
+    )
 
     handle: Any  # the driver's
 
@@ -107,6 +137,8 @@ class Worker:
         self.task: Task | None = None
         self.cancelled = False
         self._reach = 0  # how many records to go through in one streak
+        self._streak: Streak | None = None
+        self._began = 0.0  # its task, as far as anything asks
         self.stacks: dict[object, Any] = {}  # of middleware
         self.closers = AsyncExitStack()
 
@@ -119,72 +151,111 @@ class Worker:
     async def work(self) -> bool:
         """Returns False when there is nothing to do, and True when it is time to rest."""
         driver = self.driver
-        desk = driver.desk
-        scheduler, dispatcher = desk.scheduler, desk.scheduler.dispatcher
-        take, finish_job = scheduler.take, scheduler.finish_job
-        acquire, release = desk.lock.bare.acquire, desk.lock.bare.release
-        task: Task | None = None
         outcome: Any = None
         rests = False
-        clock = desk.clock
-        streak: Streak | None = None
-        started = now = clock()
+        now = driver.desk.clock()
         sprint_ends = now + SPRINT_SECONDS
+        has_next = False
         while True:
-            if not acquire(False):
-                self._wait_for_lock()
-            try:
-                if scheduler.streak is not None:
-                    scheduler.end_streak()
-                if type(task) is Job:
-                    finish_job(task, outcome, now)
-                elif type(task) is Batch:
-                    scheduler.finish_batch(task, outcome, now)
-                elif type(task) is Chore:
-                    scheduler.finish_chore(task, outcome)
-                records = 1 if streak is None else 1 + streak.reached
-                timed = driver.timers and type(task) is Job
-                task = self.task = None if rests else take(now)
-                streak = None
-                if self._reach and type(task) is Job:
-                    streak = scheduler.begin_streak(task, self._reach)
-            finally:
-                release()
-            if dispatcher.alert:
-                dispatcher.alert = False
-                desk.pacer_bell.ring()
-            if timed:
-                driver.record_duration((now - started) / records, records)
-            if task is None:
+            streak = None if has_next else self._exchange(outcome, rests, now)
+            has_next = False
+            if (task := self.task) is None:
                 return rests
             task.worker = self
             try:
                 if type(task) is Job:
-                    outcome = await run_chain(task, None, None, None, driver, streak)
+                    follow = self._follow if streak is None else None
+                    outcome = await run_chain(task, None, None, None, driver, streak, follow)
                 elif type(task) is Batch:
                     if driver.awake < driver.limit and driver.has_work():
                         driver.kick()  # this worker left a job for the batch
                     outcome = await write_batch(task, driver)
                 elif type(task) is Chore:
-                    outcome = await self._tell_observers(task)
+                    outcome = await driver.tell(task.calls) is DROP
             except BaseException as error:
-                if desk.closed or _is_being_closed(error):
+                if driver.desk.closed or _is_being_closed(error):
                     return False
-                outcome = self._failed(task, driver.blame(self, error))
-            started, now = now, clock()
+                outcome = self._failed(driver.blame(self, error))
+                if has_next := streak is None and self._follow_failure():
+                    continue
+            now = driver.desk.clock()
             if driver.last is self:
                 rests = now > sprint_ends
-                if type(task) is not Batch:
-                    # What a streak does not get to, after a failure, was looked at for nothing.
-                    went_well = type(task) is Job and not (task.outputs and task.outputs.failures)
-                    if not went_well or now - started > _STREAK_SECONDS:
-                        self._reach //= 2
-                    elif self._reach < _LONGEST_STREAK:
-                        self._reach = 2 * self._reach + 1
+                self._adjust_reach(now)
             else:
                 driver.last, sprint_ends = self, now + SPRINT_SECONDS
                 self._reach //= 2
                 rests = driver.crowded or self.cancelled or driver.over_limit
+
+    def _exchange(self, outcome: Any, rests: bool, now: float) -> Streak | None:
+        """Reports its task, and takes another unless it rests."""
+        driver, task = self.driver, self.task
+        scheduler, lock = driver.desk.scheduler, driver.desk.lock.bare
+        if type(task) is Job:
+            task.passed = outcome
+            driver.hand.ended.append(task)
+        last_streak, self._streak = self._streak, None
+        if not lock.acquire(False):
+            self._wait_for_lock()
+        try:
+            scheduler.catch_up(now)
+            if type(task) is Batch:
+                scheduler.finish_batch(task, outcome, now)
+            elif type(task) is Chore:
+                scheduler.finish_chore(task, outcome)
+            taken = self.task = None if rests else scheduler.take(now)
+            if type(taken) is Job and not (driver.crowded or driver.over_limit):
+                reach = self._reach if self._reach >= _SHORTEST_STREAK else 0
+                self._streak = scheduler.look_ahead(taken, reach, now)
+        finally:
+            lock.release()
+        if scheduler.dispatcher.alert:
+            scheduler.dispatcher.alert = False
+            driver.desk.pacer_bell.ring()
+        if driver.timers and type(task) is Job:
+            records = 1 if last_streak is None else 1 + last_streak.reached
+            driver.record_duration((now - self._began) / records, records)
+        self._began = now
+        return self._streak
+
+    def _follow(self, job: Job, passed: bool) -> Job | None:
+        """Puts down `job` for the next in the hand, if there is one."""
+        driver = self.driver
+        hand = driver.hand
+        if not hand.jobs or self.cancelled:
+            return None
+        job.passed = passed
+        hand.ended.append(job)  # first, so that whoever collects this hand sees it
+        try:
+            job = self.task = hand.jobs.popleft()
+        except IndexError:
+            return None
+        job.worker = self
+        if driver.last is not self:
+            driver.last, self._reach = self, 0
+        if driver.timers:
+            began, self._began = self._began, driver.desk.clock()
+            driver.record_duration(self._began - began, 1)
+        return job
+
+    def _follow_failure(self) -> bool:
+        job, can_wait = self.task, self.driver.desk.scheduler.judge.can_wait
+        if type(job) is not Job or len(failures := job.open_outputs().failures) > 1:
+            return False
+        if not (can_wait(job, failures[0].error) and self._follow(job, False)):
+            return False
+        self._reach //= 2
+        return True
+
+    def _adjust_reach(self, now: float) -> None:
+        if type(task := self.task) is Batch:
+            return
+        # What a streak does not get to, after a failure, was looked at for nothing.
+        went_well = type(task) is Job and not (task.outputs and task.outputs.failures)
+        if not went_well or now - self._began > _STREAK_SECONDS:
+            self._reach //= 2
+        elif self._reach < _LONGEST_STREAK:
+            self._reach = 2 * self._reach + 1
 
     def _wait_for_lock(self) -> None:
         """A thread that blocks on a lock gets it before it has the GIL back. Among busy threads
@@ -195,22 +266,10 @@ class Worker:
             pause = min(2 * pause, _LONGEST_LOCK_PAUSE_SECONDS)
             self.driver.contended |= pause == _LONGEST_LOCK_PAUSE_SECONDS
 
-    def _failed(self, task: Task, error: BaseException) -> object:
-        if type(task) is Job:
+    def _failed(self, error: BaseException) -> object:
+        if type(task := self.task) is Job:
             task.open_outputs().failures += (Failure(error, task.step),)
         return error if type(task) is Batch else False
-
-    async def _tell_observers(self, chore: Chore) -> bool:
-        result = None
-        for fn, argument in chore.calls:
-            try:
-                result = self.driver.observer(fn)(argument)
-                while is_pending(result, "An observer", OBSERVER):
-                    result = await self.driver.wait(result)
-            except Exception:
-                result = None
-                log.exception("%s raised, which changes nothing.", name_of(fn))
-        return result is DROP
 
 
 def _is_being_closed(error: BaseException) -> bool:
