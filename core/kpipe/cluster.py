@@ -21,6 +21,9 @@ from kpipe.decisions.starting import Log
 from kpipe.errors import ConfigError, Unavailable
 from kpipe.offsets import Partition
 
+QUICK_START = {"reconnect.backoff.ms": 10}
+"""For a command's clients: the backoff also paces a new client's first connections."""
+
 _Spec: Any = OffsetSpec  # it has no annotations
 _NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
 _MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._NOENT)

@@ -8,6 +8,7 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 
 from kpipe.arguments import Duration, seconds, topic_name
+from kpipe.cluster import QUICK_START
 from kpipe.embedded import EmbeddedBroker
 from kpipe.layers import Layers
 from kpipe.message import read_headers
@@ -15,8 +16,7 @@ from kpipe.record import TOMBSTONE, Record, record_of
 from kpipe.testing.inputs import as_message, as_records
 
 _TIMEOUT_SECONDS = 10
-# The backoff also paces a new client's first connections.
-_QUICK = {"reconnect.backoff.ms": 5, "log_level": 0}
+_QUICK = QUICK_START | {"log_level": 0}
 
 
 class Broker(EmbeddedBroker):

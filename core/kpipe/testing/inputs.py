@@ -43,7 +43,8 @@ def _encoded(
         layers = replace(layers, codecs=(*layers.codecs, _Padding(layers.skipped)))
     while True:
         try:
-            return layers.encode_record(item, topic, headers)
+            data, headers = layers.encode_record(item, topic, headers)
+            return bytes(memoryview(data)), headers  # orjson's own hold 4 kB, however short
         except NotReady as unready:  # a registry is being asked
             unready.future.result()
         except Exception as error:

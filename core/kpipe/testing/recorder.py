@@ -141,7 +141,8 @@ class Recorder:
 
 
 def _place(record: Record[Any]) -> Place:
-    return record.topic, record.partition, record.offset
+    message = record._message
+    return message.topic(), message.partition(), message.offset()
 
 
 def _in_order(ranked: list[tuple[int, Message]]) -> list[Record[Any]]:

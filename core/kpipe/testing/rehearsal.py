@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from time import monotonic
 from typing import Any, NoReturn
 
@@ -44,7 +45,13 @@ def run(
         pass
     else:
         raise ConfigError("In an async test, write: await kpipe.testing.run_async(...).")
-    return asyncio.run(_rehearse(pipeline, records, sink, timeout, is_host_loop=False))
+    outcomes = []
+
+    async def rehearse() -> None:  # asyncio.run takes the repr of what this returns
+        outcomes.append(await _rehearse(pipeline, records, sink, timeout, is_host_loop=False))
+
+    asyncio.run(rehearse())
+    return outcomes[0]
 
 
 async def run_async(
@@ -77,7 +84,7 @@ async def _rehearse(
 def _messages(plan: Plan, records: Sequence[Record[Any]]) -> list[Message]:
     messages: list[Message] = []
     next_offsets: dict[tuple[str, int], int] = {}
-    topics, plain_keys = plan.topics, Layers.of("bytes")
+    topics, route_of, plain_keys = plan.topics, cache(plan.route_of), Layers.of("bytes")
     for record in records:
         if not record.topic and (topics.patterns or len(topics.names) > 1):
             raise ConfigError(
@@ -85,7 +92,7 @@ def _messages(plan: Plan, records: Sequence[Record[Any]]) -> list[Message]:
                 "kpipe.Record(value, topic=...)."
             )
         topic = record.topic or topics.names[0]
-        if (route := plan.route_of(topic)) is None:
+        if (route := route_of(topic)) is None:
             raise Reject(f"The pipeline has no route for topic {topic!r}. It reads {topics}.")
         offset = max(record.offset, next_offsets.get((topic, record.partition), 0))
         next_offsets[topic, record.partition] = offset + 1
