@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import Enum, auto
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from kpipe import sources
@@ -94,6 +94,7 @@ class Replay:
         self.config = {**plan.config, **reach, **own}
         self.config.pop("group.instance.id", None)
         self._progress = _Progress()
+        self._by_labels = lru_cache(1024)(self._judge_labels)
 
     def read(self, message: Message) -> tuple[DeadLetter, Verdict]:
         letter, assumed = DeadLetter.read(message), self._selection.assume_topic
@@ -105,14 +106,18 @@ class Replay:
         return letter, self._judge(letter)
 
     def _judge(self, letter: DeadLetter) -> Verdict:
-        if letter.group not in (None, self._plan.group):
+        verdict = self._by_labels(letter.group, letter.source_topic)
+        if verdict is Verdict.FOREIGN or self._selection.matches(letter):
+            return verdict
+        return Verdict.NOT_SELECTED
+
+    def _judge_labels(self, group: str | None, topic: str | None) -> Verdict:
+        if group not in (None, self._plan.group):
             return Verdict.FOREIGN
-        route = self._plan.route_of(letter.source_topic) if letter.source_topic else None
+        route = self._plan.route_of(topic) if topic else None
         if route is not self.route and any(route is other for other in self._sharing):
             return Verdict.FOREIGN
-        if not self._selection.matches(letter):
-            return Verdict.NOT_SELECTED
-        if letter.group is None or letter.source_topic is None:
+        if group is None or topic is None:
             return Verdict.UNLABELLED
         return Verdict.REPLAY if route is self.route else Verdict.NO_ROUTE
 

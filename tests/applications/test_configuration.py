@@ -313,6 +313,8 @@ def test_the_environment_chooses_format_sink_and_deadline(from_environment, kafk
         ({"KPIPE_FORMAT": "avro"}, r"^KPIPE_FORMAT has no schema.*Set KPIPE_REGISTRY"),
         ({"KPIPE_FORMAT": "avro", "KPIPE_REGISTRY": "nowhere"}, r"^KPIPE_REGISTRY: "),
         ({"KPIPE_SINK": "kafka"}, r"^KPIPE_SINK: The option 'topic' is missing"),
+        ({"KPIPE_SINK_TOPIC": "out"}, r"^KPIPE_SINK_TOPIC .* Set KPIPE_SINK too, .*kafka"),
+        ({"KPIPE_FORMAT_SCHEMA_FILE": "a.avsc"}, r"Set KPIPE_FORMAT too, .*avro"),
         ({"SHUTDOWN_TIMEOUT_SEC": "5s"}, r"^SHUTDOWN_TIMEOUT_SEC: It must be a number"),
         ({"METRICS_INTERVAL_SEC": "-1"}, r"^METRICS_INTERVAL_SEC: "),
         ({"KAFKA_TOPIC": "a b"}, r"^KAFKA_TOPIC: 'a b' is not a topic"),

@@ -45,6 +45,16 @@ def test_peek_shows_the_bytes_and_the_error_if_decoding_fails(cli, pipeline, top
     assert "JSON" in error
 
 
+def test_peek_cuts_a_long_value_unless_json_is_asked_for(cli, kafka):
+    kafka.produce(topic := kafka.topic(), [value := list(range(100_000))])
+    words = "peek", kpipe.json(topic, kafka.config()).to_console(), f"{topic}[0]@0"
+    shown = cli(*words).stdout
+    assert len(shown) < 5000
+    assert "[0, 1, 2, " in shown
+    assert "more characters. --json prints them all" in shown
+    assert json.loads(cli(*words, "--json").stdout)["value"] == value
+
+
 def test_peek_decodes_the_key_of_a_tombstone(cli, kafka, topic):
     pipeline = kpipe.json(topic, kafka.config(), key_format="string").to_console()
     out = cli("peek", pipeline, f"{topic}[1]@2").stdout

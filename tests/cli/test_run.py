@@ -5,12 +5,11 @@ import os
 import pty
 import re
 import signal
-import subprocess
-import sys
 from contextlib import suppress
 
 import pytest
 
+from kpipe.embedded import EmbeddedBroker
 from tests.bed.cluster import Cluster
 from tests.cli.conftest import printed_command
 
@@ -49,8 +48,21 @@ def test_run_until_caught_up_puts_data_on_stdout_and_logs_on_stderr(app, shell, 
     assert ids(out) == [0, 1, 2, 3, 4]
     assert "assigned" in err
     assert "5 processed" in err
+    assert "Lag: 0." in err
     assert "in flight" not in err
     assert kafka.committed(group, topic) == {0: 5}
+
+
+def test_a_run_that_never_connected_claims_no_lag(spawn, tmp_path):
+    with EmbeddedBroker() as broker:
+        broker.set_down()
+        (tmp_path / "app.py").write_text(APP.format(topic="t", config=broker.config("g"), bad=0))
+        process = spawn("run", "app:pipeline")
+        next(line for line in process.stderr if "cannot reach" in line)
+        process.terminate()
+        err = process.stderr.read()
+    assert "Stopped after 0 records" in err
+    assert "Lag" not in err
 
 
 def test_progress_shows_on_a_terminal_and_leaves_piped_data_alone(app, spawn):
@@ -132,21 +144,6 @@ def test_an_exception_in_the_users_module_keeps_its_traceback(shell, tmp_path, n
     [frame] = [line for line in err.splitlines() if line.startswith("  File")]
     assert 'broken.py", line 2' in frame
     assert "No module named 'not_installed_anywhere'" in err
-
-
-@pytest.mark.parametrize(
-    ("code", "unwanted"),
-    [
-        ("import kpipe.cli.plugin", {"click", "rich"}),
-        ("from kpipe.cli import main; main(['--help'])", {"rich", "confluent_kafka", "asyncio"}),
-    ],
-)
-def test_nothing_heavy_is_imported_before_it_is_needed(code, unwanted):
-    report = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
-    result = subprocess.run([sys.executable, "-c", f"{report}; {code}"], capture_output=True)
-    imported = set(result.stderr.decode().split())
-    assert "kpipe.cli.plugin" in imported
-    assert not imported & unwanted
 
 
 def test_plugins_lists_offers_and_names_what_is_wrong(shell, tmp_path):

@@ -79,6 +79,14 @@ def test_a_command_logs_in_each_way(secured, way, tmp_path):
     assert '"value":4' in kpipe(f"peek app:pipeline {kpipe.source}[0]@0 --json").replace(" ", "")
 
 
+def test_tail_and_produce_borrow_a_pipelines_token(secured, tmp_path):
+    kpipe = Shell(secured, secured.login("OAUTHBEARER"), tmp_path)
+    (tmp_path / "more.jsonl").write_text('"sent by hand"\n')
+
+    kpipe(f"produce {kpipe.out} more.jsonl --app app:pipeline")
+    assert "sent by hand" in kpipe(f"tail {kpipe.out} --app app:pipeline")
+
+
 def test_a_command_says_that_the_password_is_wrong(secured, tmp_path):
     kpipe = Shell(secured, secured.with_password("PLAIN", "not-the-password"), tmp_path)
 

@@ -1,6 +1,7 @@
 import gzip
 import json
 import signal
+import subprocess
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -73,6 +74,41 @@ def test_produce_names_a_bad_line_and_sends_nothing(kafka, cli, file_of):
     assert "no topic" in cli("produce", f"{topic}.missing", file_of(good), status=1).stderr
 
 
+@pytest.mark.parametrize(("form", "between"), [("{}", "\r\n"), ("[{}]", ",")])
+def test_produce_reads_a_pipe_that_is_larger_than_it_holds(kafka, spawn, form, between):
+    topic = kafka.topic()
+    lines = [f'{{"n":{n}.5,"text":"{"é" * (n % 5000)}"}}' for n in range(0, 28_000, 7)]
+    process = spawn("produce", topic, "-", stdin=subprocess.PIPE, encoding="utf-8")
+    assert "Sent 4,000 records" in process.communicate(form.format(between.join(lines)), 60)[1]
+    assert [message.value().decode() for message in kafka.read(topic)] == lines
+
+
+def test_produce_names_a_bad_line_far_into_a_file(kafka, cli, file_of):
+    topic, good = kafka.topic(), b'"%b"\n' % (b"x" * 1000)
+    for bad, message in (
+        (b"[1 2]", "not valid JSON: Expecting ',' delimiter at column 4"),
+        (b"\xe9", "it is not UTF-8"),
+    ):
+        file = file_of(good * 9000 + bad + b"\n" + good)
+        assert f"line 9001: {message}" in cli("produce", topic, file, status=1).stderr
+    assert kafka.end_offsets(topic) == {0: 0}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('```json\n{"id": 1}\n```', "Remove the Markdown fence"),
+        ('// exported\n{"id": 1}', "no comments"),
+        ("{'id': 1}", "plain double quote"),
+        ('{"id": None}', "true, false and null"),
+        ('[{"id": 1},\n]', "a comma is left over"),
+        ('{"id": 1.0}', "its key, 1.0, is neither"),
+    ],
+)
+def test_produce_names_what_pasting_left_in_a_file(kafka, cli, file_of, text, cause):
+    assert cause in cli("produce", kafka.topic(), file_of(text), "--key", "id", status=1).stderr
+
+
 def test_produce_says_which_line_the_broker_refused(kafka, cli, file_of):
     topic = kafka.topic(cleanup_policy="compact")
     assert "Line 1 was refused" in cli("produce", topic, file_of("{}"), status=1).stderr
@@ -116,6 +152,26 @@ def test_tail_shows_an_undecodable_record_raw_and_goes_on(cli, topic_of):
     assert "\x1b" not in result.output
 
 
+@pytest.mark.parametrize(
+    ("value", "options", "advice"),
+    [
+        (prefix(7) + b"\x02", (), "try --registry URL"),
+        (gzip.compress(b"1"), (), "try --codec gzip"),
+        (b"Obj\x01...", (), "try --format avro --container"),
+        (b"plain text", (), "give --format string"),
+        (b"NaN", (), "give --format string"),
+        (b"1", ("--codec", "gzip"), "Check --codec."),
+        (b"1", ("--key-format", "json"), "Check --key-format"),
+    ],
+    ids=["framed", "gzip", "container", "text", "nan", "codec", "key"],
+)
+def test_tail_advises_only_options_that_it_has(kafka, cli, value, options, advice):
+    kafka.produce(topic := kafka.topic(), [value], key=b"k")
+    said = cli("tail", topic, *options, status=1).stderr
+    assert advice in said
+    assert "=" not in said
+
+
 def test_tail_follows_until_it_is_interrupted(kafka, spawn, topic_of):
     topic = topic_of([1])
     process = spawn("tail", topic, "--follow")
@@ -132,6 +188,7 @@ def test_tail_follows_until_it_is_interrupted(kafka, spawn, topic_of):
         (("tail", "t", "--format", "avro"), "needs --registry, or --schema"),
         (("tail", "t", "--container"), "goes with --format"),
         (("tail", "t", "--from", "1h", "-n", 1), "not both"),
+        (("tail", "t", "--app", "a:b", "--bootstrap-servers", "127.0.0.1:1"), "not both"),
         (("tail", "no spaces"), "not a topic's name"),
         (("produce", "t", "-", "--auto-register"), "go with --registry"),
     ],

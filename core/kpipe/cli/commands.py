@@ -185,8 +185,7 @@ def skip(app: str, place: notation.Place, execute: bool) -> None:
     "--to",
     type=notation.target,
     metavar="WHEN",
-    help="earliest, latest, a time (2030-01-31T09:00Z), how long ago (2h), an offset, or a "
-    "place ('orders[3]@1041').",
+    help=notation.TARGET_HELP,
 )
 @click.option("--topic", "topics", metavar="NAME", multiple=True, help="Only these topics.")
 @click.option(

@@ -10,7 +10,7 @@ from typing import Any, Self
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from kpipe.cli.root import Failure
-from kpipe.cluster import Cluster
+from kpipe.cluster import QUICK_START, Cluster
 from kpipe.commits import ConsumerCommits, store_over
 from kpipe.config import consumer_config, guarded, refused
 from kpipe.decisions.starting import Log
@@ -23,8 +23,8 @@ _SILENCE_SECONDS = 15
 _BATCH = 500
 _BATCH_BYTES = 1 << 20
 _DEFAULTS = {
+    **QUICK_START,
     "group.id": "kpipe",
-    "reconnect.backoff.ms": 10,  # it also paces a new client's first connections
     "fetch.wait.max.ms": 10,  # what is read is there already, and other requests queue behind it
 }
 
@@ -78,8 +78,8 @@ class Connection:
                 f"credentials, and that the brokers are up. The cause: {self._last_error or outage}"
             ) from None
 
-    def logs(self, partitions: Collection[Partition]) -> dict[Partition, Log]:
-        """The log of every one of them, in order, or a failure that says why not."""
+    def require(self, partitions: Collection[Partition]) -> None:
+        """Explains a wrong address, topic or partition."""
         existing = set(self.partitions(Topics(tuple({p.topic for p in partitions}))))
         for partition in sorted(set(partitions) - existing):
             if count := sum(other.topic == partition.topic for other in existing):
@@ -87,6 +87,10 @@ class Connection:
                     f"There is no {partition}: the topic's partitions are 0 to {count - 1}."
                 )
             raise Failure(f"There is no topic {partition.topic} at {self.servers}.")
+
+    def logs(self, partitions: Collection[Partition]) -> dict[Partition, Log]:
+        """The log of every one of them, in order, or a failure that says why not."""
+        self.require(partitions)
         logs = self.cluster.logs(partitions)
         if leaderless := sorted(set(partitions) - logs.keys()):
             raise Failure(f"{leaderless[0]} has no leader just now. Try again in a moment.")
@@ -119,9 +123,9 @@ class Connection:
                     batch.append(message)
                 if error is not None or offset + 1 >= end:
                     del ends[place]
-                    finished.append(TopicPartition(place[0], place[1]))
+                    finished.append(Partition(*place))
             if finished:
-                consumer.incremental_unassign(finished)
+                consumer.incremental_unassign([TopicPartition(*p) for p in finished])
             count = min(_BATCH_BYTES * len(fetched) // (sum(map(len, fetched)) + 1) + 1, _BATCH)
             yield batch
 

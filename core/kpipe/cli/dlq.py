@@ -2,31 +2,27 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import click
 
 from kpipe.cli.app import load_pipeline
 from kpipe.cli.connection import Connection
-from kpipe.cli.notation import time_text
+from kpipe.cli.letters import Summary, origin_of, read_letters
 from kpipe.cli.records import line_writer
 from kpipe.cli.root import Failure
 from kpipe.cli.running import run_to_end
 from kpipe.cli.standing import require_no_members
-from kpipe.cli.terminal import counted, note, print_lines, print_table, print_users_traceback
+from kpipe.cli.terminal import counted, note, print_lines, print_users_traceback
 from kpipe.dead_letters import DeadLetter
-from kpipe.decisions.starting import starting_point
 from kpipe.errors import PipelineError
 from kpipe.offsets import Partition
 from kpipe.pipeline import Pipeline
 from kpipe.plan import Plan
 from kpipe.record import Record, undecoded
 from kpipe.replay import Replay, Selection, Verdict, replays
-from kpipe.topics import Topics
 
-_LONGEST_MESSAGE = 120
 _LINES_AT_ONCE = 20
 _compact_json = json.JSONEncoder(separators=(",", ":")).encode
 _WHY_LEFT = {
@@ -38,92 +34,21 @@ _WHY_LEFT = {
 }
 
 
-class _Entry(NamedTuple):
-    letter: DeadLetter
-    verdict: Verdict
-    replayed: bool
-
-
-def read_letters(replay: Replay, connection: Connection, with_replayed: bool) -> Iterator[_Entry]:
-    logs = connection.logs(connection.partitions(Topics((replay.topic,))))
-    if not logs:
-        raise Failure(f"There is no dead-letter topic {replay.topic} at {connection.servers}.")
-    stored = connection.store(None).load(replay.group, logs)
-    done = {
-        p: starting_point(p, stored.get(p), log, "earliest").position for p, log in logs.items()
-    }
-    spans = {
-        p: (log.first if with_replayed else done[p].offset, log.end) for p, log in logs.items()
-    }
-    by_number = {partition.partition: at for partition, at in done.items()}
-    for message in connection.read(spans):
-        replayed = by_number[message.partition()].covers(message.offset())
-        if with_replayed or not replayed:
-            yield _Entry(*replay.read(message), replayed)
-
-
-@dataclass
-class _Kind:
-    """The letters of one error class and step."""
-
-    example: DeadLetter
-    waiting: int = 0
-    replayed: int = 0
-    latest_ms: int = -1
-
-
-@dataclass
-class _Summary:
-    kinds: dict[tuple[str, str], _Kind] = field(default_factory=dict)
-
-    def add(self, entry: _Entry) -> None:
-        letter = entry.letter
-        name = letter.exception_class or "(no x-dlq headers)", letter.step or "-"
-        kind = self.kinds.get(name) or self.kinds.setdefault(name, _Kind(letter))
-        kind.replayed += entry.replayed
-        kind.waiting += not entry.replayed
-        if (written := letter.message.timestamp()[1]) >= kind.latest_ms:
-            kind.example, kind.latest_ms = letter, written
-
-    def show(self) -> None:
-        """Two lines for each, as a message and a place do not fit beside the rest."""
-        kinds = sorted(self.kinds.items(), key=lambda item: (-item[1].waiting, item[0]))
-        rows: list[Sequence[object]] = []
-        for (error, step), kind in kinds:
-            text = kind.example.exception_message or ""
-            text = text[:_LONGEST_MESSAGE] + "..." * (len(text) > _LONGEST_MESSAGE)
-            latest = time_text(undecoded(kind.example.message).timestamp)
-            rows.append((kind.waiting, kind.replayed, latest, f"{error} in {step}"))
-            rows.append(("", "", "", f"  {_origin(kind.example) or _place(kind.example)}: {text}"))
-        print_table(("Waiting", "Replayed", "Latest", "Error"), rows, ("Waiting", "Replayed"))
-
-
-def _place(letter: DeadLetter) -> str:
-    return undecoded(letter.message).place
-
-
-def _origin(letter: DeadLetter) -> str | None:
-    if letter.source_offset is None:
-        return None
-    topic = letter.source_topic or letter.message.topic()
-    return f"{topic}[{letter.source_partition}]@{letter.source_offset}"
-
-
 def show_letters(app: str, selection: Selection, as_json: bool) -> None:
-    summary, seen, line = _Summary(), set(), line_writer()
+    summary, seen, line = Summary(), set(), line_writer()
     lines: list[str] = []
     for replay in replays(load_pipeline(app).plan, selection):
         # Routes that share a dead-letter topic each see the letters that none of them can place.
-        shown = {Verdict.REPLAY}
+        shown = [Verdict.REPLAY]
         if replay.inbox not in seen:
-            shown |= {Verdict.UNLABELLED, Verdict.NO_ROUTE}
+            shown += Verdict.UNLABELLED, Verdict.NO_ROUTE
         seen.add(replay.inbox)
         with Connection(replay.config) as connection:
-            for entry in read_letters(replay, connection, with_replayed=True):
-                if entry.verdict in shown:
-                    summary.add(entry)
+            for letter, verdict, replayed in read_letters(replay, connection, with_replayed=True):
+                if verdict in shown:
+                    summary.add(letter, replayed)
                     if as_json:
-                        lines.append(_as_json(entry, line))
+                        lines.append(_as_json(letter, replayed, line))
                     if len(lines) == _LINES_AT_ONCE:
                         print_lines(lines)
                         lines.clear()
@@ -134,33 +59,32 @@ def show_letters(app: str, selection: Selection, as_json: bool) -> None:
         summary.show()
 
 
-def _as_json(entry: _Entry, line: Callable[[Record[Any]], str]) -> str:
-    letter = entry.letter
+def _as_json(letter: DeadLetter, replayed: bool, line: Callable[[Record[Any]], str]) -> str:
     facts = {
-        "source": _origin(letter),
+        "source": origin_of(letter),
         "error": letter.exception_class,
         "message": letter.exception_message,
         "step": letter.step,
         "attempts": letter.attempts,
-        "replayed": entry.replayed,
+        "replayed": replayed,
     }
     return f'{_compact_json(facts)[:-1]},"letter":{line(undecoded(letter.message))}}}'
 
 
 def replay_letters(app: str, selection: Selection, to_source: bool, execute: bool) -> None:
-    work: list[tuple[Replay, Plan, dict[Partition, int]]] = []
-    summary = _Summary()
+    work: list[tuple[Replay, Plan, dict[int, int]]] = []
+    summary = Summary()
     left: dict[object, Counter[Verdict]] = {}
     for replay in replays(load_pipeline(app).plan, selection):
         plan, ends = replay.plan(to_source), {}
         verdicts: Counter[Verdict] = Counter()
         with Connection(replay.config) as connection:
-            for entry in read_letters(replay, connection, with_replayed=False):
-                verdicts[entry.verdict] += 1
-                if entry.verdict is Verdict.REPLAY:
-                    summary.add(entry)
-                    message = entry.letter.message
-                    ends[Partition(replay.topic, message.partition())] = message.offset() + 1
+            for letter, verdict, _ in read_letters(replay, connection, with_replayed=False):
+                if verdict is Verdict.REPLAY:
+                    summary.add(letter, replayed=False)
+                    ends[letter.message.partition()] = letter.message.offset() + 1
+                else:
+                    verdicts[verdict] += 1
             if ends and execute:
                 require_no_members(
                     connection, replay.group, "another replay is under way", may_be_unknown=True
@@ -186,7 +110,7 @@ def replay_letters(app: str, selection: Selection, to_source: bool, execute: boo
             _run(replay, plan, ends, to_source)
 
 
-def _run(replay: Replay, plan: Plan, ends: Mapping[Partition, int], to_source: bool) -> None:
+def _run(replay: Replay, plan: Plan, ends: Mapping[int, int], to_source: bool) -> None:
     go_on = "The same command goes on from where it stopped."
     try:
         metrics = run_to_end(Pipeline(plan))
@@ -200,5 +124,5 @@ def _run(replay: Replay, plan: Plan, ends: Mapping[Partition, int], to_source: b
             f"again, {metrics.messages_filtered:,} filtered or left out"
         )
     click.echo(f"{replay.route.topics}, from {replay.topic}: {outcome}.")
-    if not all(replay.has_passed(partition, end) for partition, end in ends.items()):
+    if not all(replay.has_passed(Partition(replay.topic, n), end) for n, end in ends.items()):
         raise Failure(f"The replay stopped before its end. {go_on}")

@@ -17,6 +17,12 @@ from typing import Any, BinaryIO
 _NOT_SPACE = re.compile(r"[^ \t\n]")
 _STRETCH = 4 << 20  # characters; a value that straddles two stretches is parsed twice
 _GLIMPSE = 12
+_SLIPS = {
+    ("```",): ". Remove the Markdown fence",
+    ("//", "/*", "#"): ". JSON has no comments",
+    ("'", "\u201c", "\u201d"): '. JSON has only the plain double quote, "',
+    ("True", "False", "None"): ". JSON has true, false and null",
+}
 
 
 class BadFile(Exception):
@@ -151,7 +157,12 @@ class _Cursor:
         where = f"line {line + later}, " * bool(later) + f"column {self._column(at)}"
         if found := self._glimpse(at):
             where += f", before {found!r}"
-        return BadFile(line, f"not valid JSON: {problem} at {where}")
+        advice = next((text for start, text in _SLIPS.items() if found.startswith(start)), "")
+        if found.startswith(("]", "}")) and problem.startswith(
+            ("Expecting value", "Expecting pro")
+        ):
+            advice = ". A value is missing, or a comma is left over"
+        return BadFile(line, f"not valid JSON: {problem} at {where}{advice}")
 
 
 def _refuse_constant(name: str) -> None:

@@ -12,6 +12,11 @@ _SPAN = re.compile(rf"({_NUMBER})(?:-({_NUMBER}))?")
 _AGO = re.compile(r"([0-9]{1,9})([smhd])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
+TARGET_HELP = (
+    "earliest, latest, a time (2030-01-31T09:00Z), how long ago (2h), an offset, or a place "
+    "('orders[3]@1041')."
+)
+
 Place = tuple[Partition, int]
 Target = str | int | datetime | Place
 
@@ -66,10 +71,7 @@ def target(text: str) -> Target:
     if "@" in text:
         return place(text)
     if not text[:1].isdigit():
-        raise ValueError(
-            f"{text!r} is not earliest, latest, an offset, a place ('orders[3]@1041'), a time "
-            "(2030-01-31T09:00Z) or how long ago (2h)."
-        )
+        raise ValueError(f"{text!r} is not {TARGET_HELP}")
     return time(text)
 
 

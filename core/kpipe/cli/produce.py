@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import IO, Any, BinaryIO
 
-from orjson import Fragment
-
 from kpipe.cli.connection import Connection
 from kpipe.cli.json_file import BadFile, values_in
 from kpipe.cli.patience import when_ready
@@ -61,16 +59,21 @@ def send_file(
 def _values(file: BinaryIO, values: Layers, keys: Layers | None) -> Iterator[tuple[int, Any]]:
     if trait(values.format, "schema_type") == "PROTOBUF":  # its JSON form has its own base64 text
         return values_in(file, float, binary=False)
-    # A fragment is written as it stands in the file, with no call back into Python.
-    fraction = Fragment if values.is_json and keys is None else Decimal
-    return values_in(file, fraction, binary=not values.is_json)
+    if values.is_json and keys is None:
+        return values_in(file, _exact_number, binary=False)
+    return values_in(file, Decimal, binary=not values.is_json)
+
+
+def _exact_number(text: str) -> float | Decimal:
+    """A float is far quicker to write, and serves if it is written with the same digits."""
+    return number if repr(number := float(text)) == text else Decimal(text)
 
 
 def _size_limit(config: Mapping[str, Any], topic: str) -> int:
     """The producer's, or the topic's if the brokers tell it."""
     limit = int(producer_config(config)["message.max.bytes"])
     with Connection(config) as connection:
-        connection.logs([Partition(topic, 0)])  # says so at once if there is no such topic
+        connection.require([Partition(topic, 0)])
         return min(
             limit, int(connection.cluster.topic_setting(topic, "max.message.bytes") or limit)
         )
@@ -92,7 +95,10 @@ def _encoder(
         elif type(key) in (str, int):
             key = str(key).encode()
         elif not isinstance(key, bytes):
-            raise Reject("its key is neither text nor a whole number. Give --key-format")
+            raise Reject(
+                f"its key, {key!s:.40}, is neither text nor a whole number. Write it as one, or "
+                "give --key-format"
+            )
         if (size := len(data) + len(key or b"") + _RECORD_OVERHEAD_BYTES) > most_bytes:
             raise Reject(
                 f"it takes {size:,} bytes, and the most that {topic} takes is {most_bytes:,}"

@@ -9,6 +9,7 @@ from typing import Any, Self
 from kpipe.cli.patience import PATIENCE_SECONDS, when_ready
 from kpipe.cli.root import Failure
 from kpipe.cli.terminal import counted, note, progress
+from kpipe.cluster import QUICK_START
 from kpipe.config import producer_config
 from kpipe.errors import ConfigError, Reject, Unavailable
 from kpipe.message import Header
@@ -26,7 +27,7 @@ class Sender:
 
     def __init__(self, config: Mapping[str, Any], topic: str) -> None:
         self._topic = topic
-        self._producer = Producer(producer_config(config), self._report, "Kafka")
+        self._producer = Producer(producer_config({**QUICK_START, **config}), self._report, "Kafka")
         self._producer.expect(topic)
         self._refusals: list[str] = []
         self._is_sending = False

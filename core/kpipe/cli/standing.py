@@ -53,7 +53,7 @@ def standings(
     plan: Plan, connection: Connection, chosen: Collection[Partition]
 ) -> tuple[OffsetStore, Mapping[Partition, Standing]]:
     """The pipeline's store, and what it holds. It only loads, so it disturbs no consumer."""
-    connection.logs(chosen)  # a wrong address or partition is explained before the store is asked
+    connection.require(chosen)  # before the store is asked, which would explain less
     store = connection.store(plan.store)
     stored = store.load(plan.group, chosen)
     # The group has run, and only its copy in Kafka was found: a change would go to a new file.

@@ -22,6 +22,7 @@ from kpipe.record import Record, undecoded
 from kpipe.topics import Topics
 
 _FOLLOW_SECONDS = 0.2
+_SECONDS_A_PARTITION = 0.001  # so that asking for their ends stays a small share of a core
 # A format's sentences about keywords such as registry=, which a command line does not have.
 _ADVICE_FOR_CODE = re.compile(r"(?<=\.) [^.]*\w=.*?(?:\.(?= )|$)")
 
@@ -92,5 +93,5 @@ def _batches(
         if not follow:
             return
         offsets = {partition: max(span) for partition, span in spans.items()}
-        time.sleep(_FOLLOW_SECONDS)
+        time.sleep(_FOLLOW_SECONDS + _SECONDS_A_PARTITION * len(logs))
         logs = logs_now()

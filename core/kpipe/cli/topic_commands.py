@@ -52,8 +52,7 @@ def _topic_and_format(command: Any) -> Any:
     "start",
     type=notation.target,
     metavar="WHEN",
-    help="earliest, latest, a time (2030-01-31T09:00Z), how long ago (2h), an offset, or a "
-    "place ('orders[3]@1041').",
+    help=notation.TARGET_HELP,
 )
 @click.option(
     "-n",

@@ -12,7 +12,8 @@ from kpipe.arguments import Duration
 
 if TYPE_CHECKING:
     from kpipe_admin.api import create_app
-    from kpipe_admin.fleet import Fleet, Refused, Target
+    from kpipe_admin.asks import Refused, Target
+    from kpipe_admin.fleet import Fleet
 
 __all__ = ["Fleet", "Refused", "Target", "create_app"]
 
@@ -50,6 +51,6 @@ def kpipe_commands() -> Mapping[str, Callable[[], Any]]:
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        module = "api" if name == "create_app" else "fleet"
+        module = {"create_app": "api", "Fleet": "fleet"}.get(name, "asks")
         return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -16,8 +16,9 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictInt
 
 from kpipe import ConfigError, Unavailable
+from kpipe_admin.asks import MovePlan, Outcome, Refused, Target
 from kpipe_admin.channel import checked_secret
-from kpipe_admin.fleet import Fleet, MovePlan, Outcome, Refused, Target
+from kpipe_admin.fleet import Fleet
 from kpipe_admin.guard import Guard
 from kpipe_admin.messages import Switch
 from kpipe_admin.overview import Consumer

@@ -13,7 +13,8 @@ from kpipe.cli import notation
 from kpipe.cli.root import Failure
 
 if TYPE_CHECKING:
-    from kpipe_admin.fleet import Fleet, Target
+    from kpipe_admin.asks import Target
+    from kpipe_admin.fleet import Fleet
 
 Callback = Callable[..., None]
 
@@ -43,7 +44,8 @@ def _port(default: int) -> Callable[[Callback], Callback]:
 @contextmanager
 def _connected(servers: str | None, topic: str | None) -> Iterator["Fleet"]:
     from kpipe.cli.terminal import log_to_stderr
-    from kpipe_admin.fleet import Fleet, Refused
+    from kpipe_admin.asks import Refused
+    from kpipe_admin.fleet import Fleet
 
     log_to_stderr(logging.WARNING)
     try:
@@ -67,7 +69,7 @@ def _with_fleet(callback: Callback) -> Callback:
 def _with_target(callback: Callback) -> Callback:
     @wraps(callback)
     def call(**options: Any) -> None:
-        from kpipe_admin.fleet import Target
+        from kpipe_admin.asks import Target
 
         target = Target(**{name: options.pop(name) for name in _FILTERS})
         if not str(target):
@@ -166,7 +168,7 @@ def workers(fleet: "Fleet", target: "Target", count: int) -> None:
     type=notation.target,
     metavar="WHEN",
     required=True,
-    help="earliest, latest, a time (2030-01-31T09:00Z), an age (2h), or 'orders[3]@1041'.",
+    help=notation.TARGET_HELP,
 )
 @click.option("--partition", "numbers", type=int, metavar="N", multiple=True, help="Only these.")
 @_execute

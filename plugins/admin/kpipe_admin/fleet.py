@@ -11,15 +11,14 @@ from contextlib import closing
 from datetime import datetime
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
-
 from kpipe import Unavailable
 from kpipe.arguments import positive_count
-from kpipe.cluster import Cluster
+from kpipe.cluster import QUICK_START, Cluster
 from kpipe.config import require, with_environment
 from kpipe.errors import printable
+from kpipe_admin.asks import Move, MovePlan, Outcome, Refused, Target
 from kpipe_admin.channel import Channel, admin_topic, shared_secret
-from kpipe_admin.messages import Ack, Command, Offset, Order, Report, RollCall, Switch
+from kpipe_admin.messages import Ack, Command, Order, Report, RollCall, Switch
 from kpipe_admin.overview import Consumer, Instance
 from kpipe_admin.roster import Point, Roster
 
@@ -31,42 +30,6 @@ _ROLL_CALL_SECONDS = 2
 _STRAGGLER_SECONDS = 0.2
 _QUICK_SECONDS = 5
 _SLOW_SECONDS = 60  # for a drain, a save or a replay
-
-
-class Refused(Exception):
-    """Nothing was sent. The message says why."""
-
-
-class Target(BaseModel):
-    """The instances that match every field that is given. At least one must be."""
-
-    # A misspelt field must not widen the target.
-    model_config = ConfigDict(extra="forbid")
-
-    group: str | None = None
-    consumer: str | None = None
-    instance: str | None = None
-    topic: str | None = None
-
-    def __str__(self) -> str:
-        return ", ".join(f"{field} {value!r}" for field, value in self if value is not None)
-
-
-class Outcome(BaseModel):
-    ok: bool
-    acks: list[Ack]
-    unmoved: list[str] = []
-
-
-class Move(Offset):
-    committed: int | None = None
-
-
-class MovePlan(BaseModel):
-    """A preview. Confirming it moves to exactly these offsets."""
-
-    target: Target
-    moves: list[Move]
 
 
 class Fleet:
@@ -83,7 +46,7 @@ class Fleet:
         topic: str | None = None,
         secret: str | None = None,
     ) -> None:
-        self._config = with_environment(config)
+        self._config = QUICK_START | with_environment(config)
         require(self._config, "bootstrap.servers")
         roster = self._roster = Roster()
         self._channel = Channel(

@@ -7,7 +7,7 @@ from itertools import islice
 
 from kpipe import Handle, Pipeline, Unavailable
 from kpipe.cli.connection import Connection
-from kpipe.cli.dlq import read_letters
+from kpipe.cli.letters import read_letters
 from kpipe.cli.standing import require_no_members
 from kpipe.cli.terminal import counted
 from kpipe.dead_letters import DeadLetter
@@ -47,8 +47,8 @@ def waiting_letters(plan: Plan, error: str | None) -> Letters:
 
 def _waiting(replay: Replay, connection: Connection) -> Iterator[tuple[DeadLetter, Verdict]]:
     if connection.partitions(Topics((replay.topic,))):  # it may be created by its first letter
-        for entry in read_letters(replay, connection, with_replayed=False):
-            yield entry.letter, entry.verdict
+        for letter, verdict, _ in read_letters(replay, connection, with_replayed=False):
+            yield letter, verdict
 
 
 def _written(letter: Letter) -> float:

@@ -12,7 +12,8 @@ from kpipe.cli.notation import time_text
 from kpipe.cli.root import Failure
 from kpipe.cli.terminal import console, counted, note, print_table, table_lines
 from kpipe.errors import printable
-from kpipe_admin.fleet import Fleet, MovePlan, Outcome
+from kpipe_admin.asks import MovePlan, Outcome
+from kpipe_admin.fleet import Fleet
 from kpipe_admin.overview import Consumer
 
 
