@@ -155,7 +155,7 @@ class Bench:
             "KAFKA_BOOTSTRAP_SERVERS": cluster.bootstrap_servers,
             "KPIPE_ADMIN_SECRET": os.urandom(16).hex(),
             "TOPICS": "none",
-            "LETTERS": "none",
+            "LETTERS": "none.dlq",
         }
         self.new_group()
 
