@@ -2,6 +2,8 @@ import gc
 import logging
 import tracemalloc
 
+import kpipe
+from kpipe.decisions import turns
 from tests.bed.waiting import wait_until
 from tests.engine.probes import logged
 
@@ -86,3 +88,22 @@ def test_memory_levels_off_while_records_pass_one_that_hangs(source, async_probe
         tracemalloc.stop()
     assert readings[1] - readings[0] < 200_000  # half of one pointer for each record between them
     assert (topic.committed(), handle.metrics().in_flight) == ({0: 0}, 1)
+
+
+def test_partitions_that_do_not_fit_in_one_fetch_take_turns(
+    source, async_probe, start, monkeypatch
+):
+    monkeypatch.setattr(turns, "_LONGEST_TURN_SECONDS", 0.2)
+    topic, sink = source(2), async_probe(delay=lambda _: 0.02)
+    for partition in (0, 1):
+        topic.fill([b"x" * 100_000] * 150, key=None, partition=partition)
+    one_batch_a_fetch = {"message.max.bytes": 1000, "fetch.max.bytes": 1000}
+    stream = topic.stream(one_batch_a_fetch | {"queued.min.messages": 1}, kpipe.bytes)
+    stream = stream.with_processing_mode("parallel").with_concurrency(1).with_backpressure(6)
+    start(stream.to_custom(sink))
+
+    def progress():
+        return sorted(sum(record.partition == n for record in sink.done) for n in (0, 1))
+
+    wait_until(lambda: progress()[0] >= 30)
+    assert progress()[1] < 150

@@ -47,7 +47,8 @@ class Flow:
         self._over = load >= 1 or (self._over and load > self._low_share)
         self.heavy = self._heavy_among(partitions, byte_load) if self._over else set()
         self.paused &= self.heavy
-        if stalling := [p for p in partitions if p.id in self.heavy and p.id not in self.paused]:
+        if unpaused := self.heavy - self.paused:
+            stalling = [partition for partition in partitions if partition.id in unpaused]
             if self._stalled_since is None:
                 self._stalled_since = now
             idle = not workers_have_work and all(

@@ -10,6 +10,7 @@ from kpipe.commits import client_partition
 from kpipe.decisions.flow import PATIENCE_SECONDS, Flow
 from kpipe.decisions.ledger import Ledger
 from kpipe.decisions.partition import RouteState
+from kpipe.decisions.turns import Turns
 from kpipe.engine.assignment import Assignment
 from kpipe.engine.desk import Desk
 from kpipe.engine.intake import Intake
@@ -22,6 +23,8 @@ log = logging.getLogger("kpipe")
 _SHORT_WAIT_SECONDS = 0.005
 _LONGEST_WAIT_SECONDS = 0.25
 _REVIEW_SECONDS = 0.01
+_TURN_REVIEW_SECONDS = 0.1
+_DRY_SECONDS = 0.5
 _KEYLESS_BACKLOG = 100
 
 
@@ -47,6 +50,8 @@ class Poller:
         self._expecting = False  # a partition waits for something other than records
         self._next_review_at = self._rests_until = 0.0
         self._pauses_to_rest = False
+        self._turns = Turns()
+        self._next_turn_review_at = self._fed_at = 0.0
         self._most_records = 1  # until one has shown how large they are
         self._warned_of_keyless = settings.mode != "key_ordered" or settings.concurrency == 1
 
@@ -80,11 +85,15 @@ class Poller:
         if now >= self._next_review_at:
             self._next_review_at = now + _REVIEW_SECONDS
             self._review()
-        reasons = self.paused_by(), desk.paused, frozenset(self.flow.paused)
+        if now >= self._next_turn_review_at:
+            self._next_turn_review_at = now + _TURN_REVIEW_SECONDS
+            self._review_turns(now)
+        reasons = self.paused_by(), desk.paused, frozenset(self.flow.paused), self._turns.resting
         if membership.changed or self._expecting or reasons != self._applied:
             membership.changed, self._applied = False, reasons
             self._steer()
         if not allowance or (now < self._rests_until and not self._pauses_to_rest):
+            self._fed_at = now
             desk.poller_bell.wait(_SHORT_WAIT_SECONDS)
             return
         # consume() would wait for its whole count, and poll() is slow for many.
@@ -97,7 +106,7 @@ class Poller:
         if messages:
             if messages[0].error() is None:
                 self._most_records = self._settings.max_poll_records
-            received = counts.received
+            received, self._fed_at = counts.received, now
             self._intake.take(messages)
             if desk.batch_delay and counts.received > received:
                 self._rests_until = monotonic() + desk.batch_delay
@@ -116,6 +125,7 @@ class Poller:
         }
         if assignment is not None:
             reasons["backpressure"] = assignment.id in self.flow.paused
+            reasons["taking turns"] = assignment.id in self._turns.resting
             reasons["finding its position"] = assignment.state is None or bool(assignment.misplaced)
             reasons["end of range"] = assignment.stop_at is not None and assignment.is_fetched()
         return tuple(reason for reason, holds in reasons.items() if holds)
@@ -178,6 +188,17 @@ class Poller:
             desk.stop()
         if not self._warned_of_keyless:
             self._warn_of_keyless()
+
+    def _review_turns(self, now: float) -> None:
+        behind = {
+            id: offset
+            for id, assignment in self._membership.assignments.items()
+            if assignment.state is not None
+            and (offset := assignment.state.ledger.next_offset) < assignment.end
+            and (assignment.fetching or id in self._turns.resting)
+        }
+        is_dry = now - self._fed_at > _DRY_SECONDS
+        self._turns.review(behind, self._scheduler.counts.received_bytes, is_dry, now)
 
     def _warn_of_keyless(self) -> None:
         for partition in self._scheduler.partitions.values():
