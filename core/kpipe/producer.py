@@ -33,6 +33,8 @@ _entered_at: "WeakKeyDictionary[Producer, float]" = WeakKeyDictionary()
 _BUSY_PAUSE_SECONDS = 0.002
 _IDLE_PAUSE_SECONDS = 0.1
 _CLOSE_SECONDS = 0.5
+# Beside a busy sender, another thread gets through one report in each switch of the GIL.
+_MAKE_WAY_SECONDS = 0.02
 _name = itemgetter(0)
 _ONE_AT_A_TIME = {"batch.num.messages": 1}
 
@@ -129,7 +131,7 @@ class Producer:
         if self._due:
             self._due = False
             self._wake.set()
-            self._serve_reports(client)
+            self._serve_reports(client, _MAKE_WAY_SECONDS)
         if self._resender.active:
             raise NotReady(self._room_future())
         try:
@@ -145,9 +147,9 @@ class Producer:
             self.failed += 1
             raise Reject(f"the record cannot be sent to {printable(topic)}: {error}") from None
 
-    def _serve_reports(self, client: Any) -> int:
+    def _serve_reports(self, client: Any, patience: float = 0) -> int:
         """On one thread at a time, so that they are seen in order."""
-        if not self._serving.acquire(blocking=False):
+        if not self._serving.acquire(timeout=patience):
             return 0
         try:
             return int(client.poll(0))
