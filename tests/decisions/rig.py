@@ -50,7 +50,7 @@ class Rig:
         self.end(job)
 
     def end(self, job):
-        self.scheduler.hand.ended.append(job)
+        self.scheduler.dispatcher.ended.append(job)
         self.scheduler.catch_up(self.now)
 
     def wait(self, seconds):

@@ -158,3 +158,12 @@ def test_lifespan_that_hangs_does_not_outlast_the_deadline(source, start, hangs_
     wait_until(lambda: reached)
     handle.stop(0.2)
     assert handle.await_shutdown(10)
+
+
+@pytest.mark.parametrize("error", [SystemExit, asyncio.CancelledError, GeneratorExit])
+def test_no_exception_of_an_observer_fails_its_record(source, on_driver, error):
+    def broken(_):
+        raise error
+
+    topic = source().fill(range(300))
+    assert sorted(catch_up(topic.stream().peek_result(on_driver(broken)))) == list(range(300))

@@ -1,3 +1,6 @@
+from dataclasses import dataclass, field
+from uuid import UUID, uuid4
+
 import pytest
 
 import kpipe
@@ -95,3 +98,16 @@ def test_a_record_is_not_committed_until_every_sink_has_it(scene):
     with pytest.raises(kpipe.PipelineError):
         scene.stream([1]).to_multi(plain, kpipe.batch(batched)).run(until_caught_up=True)
     assert (plain.written, scene.committed()) == ([1], 0)
+
+
+def test_every_sink_gets_the_default_that_a_model_made_up(scene):
+    @dataclass
+    class Order:
+        total: int
+        id: UUID = field(default_factory=uuid4)
+
+    scene.stream([{"total": 1}])
+    first, second = [], []
+    stream = kpipe.json(scene.topic, scene.config, model=Order)
+    stream.to_multi(first.append, second.append).run(until_caught_up=True)
+    assert (first == second, first[0] is second[0]) == (True, False)

@@ -116,7 +116,8 @@ class Engine(worker.Driver):
             return
         hired = self._asleep.pop() if self._asleep else worker.Worker(self)
         hired._reach = self._world.random.choice((0, 1, 3, 255))  # of its first streak
-        self.hand._size = self._world.random.choice((self.hand._size, 2, 255))
+        dealer = self.scheduler._dealer
+        dealer._size = self._world.random.choice((dealer._size, 2, 255))
         before = self._world.checker.calls
         self.busy[hired] = None
         thread = Thread(self._process, self._serve(hired))

@@ -12,8 +12,8 @@ from kpipe.decisions.tasks import RUNNING, WAITING, Batch, Chore, Job, Task
 from kpipe.offsets import Partition
 
 _FEWEST_IN_A_TURN = 8
-# A job that a worker takes without the lock is timed from the next look, which comes this soon.
-_LOOK_SECONDS = 0.01
+# A job that a worker takes without the lock is timed from the next tick, which comes this soon.
+_TICK_SECONDS = 0.01
 
 
 class Dispatcher:
@@ -35,9 +35,9 @@ class Dispatcher:
         self.breaker = breaker
         self.batchers = [batcher for route in routes for batcher in route.batchers]
         self.rotation: deque[PartitionState] = deque()  # may have a job that can run
-        self.unserved: deque[PartitionState] = deque()  # have nothing running, so they come first
-        self.in_hand: deque[Job] = deque()  # these two are the `Hand`'s
-        self.ended: deque[Job] = deque()
+        self._idle: dict[PartitionState, None] = {}  # have nothing running, so they come first
+        self.dealt: deque[Job] = deque()  # by the `Dealer`, and not yet begun
+        self.ended: deque[Job] = deque()  # and not yet collected
         self.tripped = False  # the breaker is not closed
         self.parked: deque[Callable[[], None]] = deque()  # retries that wait for the breaker
         self.probes: set[Job | Batch] = set()
@@ -49,7 +49,7 @@ class Dispatcher:
         self._chores: deque[Chore] = deque()
         self._set_aside: dict[PartitionState, None] = {}  # have work behind a gate
         self.timed = any(route.policy.timeout for route in routes)
-        self.look_by = -inf
+        self.tick_by = -inf
         self._always_careful = bool(rate or max_lanes)
         self.careful = self._always_careful  # there may be more to consider than the rotation
 
@@ -59,7 +59,10 @@ class Dispatcher:
             partition.listed = True
             self.rotation.append(partition)
             if not partition.running:
-                self.unserved.append(partition)
+                self.note_idle(partition)
+
+    def note_idle(self, partition: PartitionState) -> None:
+        self._idle[partition] = None
 
     def add_chore(self, chore: Chore) -> None:
         chore.partition.chores += 1
@@ -70,10 +73,14 @@ class Dispatcher:
         return self._take_carefully(now) if self.careful else self._take_job(now, gated=False)
 
     def _take_job(self, now: float, gated: bool) -> Job | None:
-        unserved, rotation = self.unserved, self.rotation
-        while unserved or rotation:
-            in_turn = not unserved
-            partition = rotation[0] if in_turn else unserved.popleft()
+        idle, rotation = self._idle, self.rotation
+        while idle or rotation:
+            if in_turn := not idle:
+                partition = rotation[0]
+            else:
+                del idle[partition := next(iter(idle))]
+                if partition.running:  # it has been dealt jobs since
+                    continue
             may_start = not (partition.draining or (gated and self._is_gated(partition, now)))
             while may_start and (partition.ready or partition.ledger.queue):
                 for job in partition.start(1, now):
@@ -89,7 +96,7 @@ class Dispatcher:
         return None
 
     def take_ahead(self, count: int, now: float) -> list[Job]:
-        """Up to `count` jobs, from one round of the partitions. No gate may be in use."""
+        """Up to `count` jobs, from one round of the partitions. Not while it is `careful`."""
         jobs: list[Job] = []
         rotation = self.rotation
         for _ in range(len(rotation)):
@@ -106,8 +113,8 @@ class Dispatcher:
         job.stage = WAITING
         job.partition.ready.appendleft(job)
         job.partition.running -= 1
-        if job.partition.listed and not job.partition.running:
-            self.unserved.append(job.partition)
+        if not job.partition.running:
+            self.note_idle(job.partition)
         self.offer(job.partition)
 
     def start_clock(self, task: Job | Batch, route: RouteState, now: float) -> None:
@@ -118,10 +125,10 @@ class Dispatcher:
             route.deadlines.pop(task, None)
             route.deadlines[task] = deadline
 
-    def look_soon(self, now: float) -> None:
-        """Attempts are about to begin unseen."""
-        self.look_by = now + _LOOK_SECONDS
-        self.alert = self.alert or self.look_by < self.next_tick_at
+    def ask_for_tick(self, now: float) -> None:
+        """Timed attempts are about to begin unseen."""
+        self.tick_by = now + _TICK_SECONDS
+        self.alert = self.alert or self.tick_by < self.next_tick_at
 
     def _take_carefully(self, now: float) -> Task | None:
         if self._chores:
@@ -209,7 +216,7 @@ class Dispatcher:
 
     def has_work(self, now: float) -> bool:
         """Whether a free worker might find something. It only reads, so it needs no lock."""
-        return bool(self._chores or self.in_hand or self.ended) or self.next_start(now) <= now
+        return bool(self._chores or self.dealt or self.ended) or self.next_start(now) <= now
 
     def next_start(self, now: float) -> float:
         """When a call could next start, going by the work at hand."""

@@ -73,7 +73,7 @@ class Judge:
         policy = job.partition.route.policy
         if self._dispatcher.breaker is not None or is_fatal(error) or policy.is_outage(error):
             return False
-        attempts = 0 if job.history is None else job.history.attempts
+        attempts = 0 if (history := job.history) is None else history.attempts
         return policy.dead_letters or policy.skip_failed or policy.retry.allows(error, attempts)
 
     def notice(self, job: Job, error: BaseException) -> None:

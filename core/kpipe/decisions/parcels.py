@@ -34,7 +34,7 @@ class Parcels:
             return
         for output in outputs:
             output.job = parcel
-        if (batcher := outputs[0].batcher) is not None:
+        if (batcher := outputs[0].batcher) is not None:  # lone outputs all go to the same sink
             lanes = partition.lanes_of([output.message for output in outputs])
             batcher.add(outputs, partition.id, lanes, parcel.since)
             self._dispatcher.look_at(batcher, parcel.since)

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from random import Random
 
 from kpipe.decisions.batch_outcome import BatchOutcome
+from kpipe.decisions.dealer import Dealer
 from kpipe.decisions.dispatch import Dispatcher
 from kpipe.decisions.effects import Cancel, Counts, Effect
 from kpipe.decisions.failure import Judge
-from kpipe.decisions.hand import Hand
 from kpipe.decisions.ledger import Ledger
 from kpipe.decisions.partition import Mode, PartitionState, RouteState
 from kpipe.decisions.settlement import Settlement
@@ -19,8 +19,8 @@ from kpipe.offsets import Partition
 
 class Scheduler:
     """Whoever uses it calls `catch_up` first. A worker calls `take`, runs the task, and reports
-    it: a job to `hand.ended`, the others to their `finish_*`. After any call, `dispatcher.alert`
-    may ask for a `tick`, and `effects` may hold things to do."""
+    it: a job to `dispatcher.ended`, the others to their `finish_*`. After any call,
+    `dispatcher.alert` may ask for a `tick`, and `effects` may hold things to do."""
 
     def __init__(self, dispatcher: Dispatcher, mode: Mode, random: Random) -> None:
         self.dispatcher = dispatcher
@@ -32,21 +32,19 @@ class Scheduler:
         self._mode = mode
         self._settlement = Settlement(dispatcher, self.judge, self.counts, self.effects)
         self._batches = BatchOutcome(dispatcher, self.judge, self._settlement)
-        self.hand = Hand(dispatcher, self._settlement)
+        self._dealer = Dealer(dispatcher, self._settlement)
         self.take = dispatcher.take
         self.finish_batch = self._batches.finish
         self.confirm, self.refuse = self._settlement.confirm, self._settlement.refuse
         self.dead_letter_answered = self._settlement.dead_letter_answered
 
     def look_ahead(self, job: Job, reach: int, now: float) -> Streak | None:
-        """For a job just taken: a streak of up to `reach` records to follow it, or else a hand."""
+        """For a job just taken: a streak of up to `reach` records to follow it, or else a deal."""
         if self.dispatcher.careful:
             return None
         self._streak = Streak.begin(job, reach) if reach else None
-        if self._streak is None:
-            self.hand.deal(now)
-        if self.dispatcher.timed and (self._streak or self.hand.jobs):
-            self.dispatcher.look_soon(now)
+        if (self._streak or self._dealer.deal(now)) and self.dispatcher.timed:
+            self.dispatcher.ask_for_tick(now)
         return self._streak
 
     def catch_up(self, now: float) -> None:
@@ -56,7 +54,7 @@ class Scheduler:
             streak.end(self._settlement.parcels)
             if streak.reached:
                 self.dispatcher.start_clock(streak.job, streak.job.partition.route, now)
-        self.hand.collect(now)
+        self._dealer.collect(now)
 
     def finish_chore(self, chore: Chore, dropped: bool) -> None:
         chore.stage = OVER
@@ -136,7 +134,7 @@ class Scheduler:
     def tick(self, now: float) -> float:
         """Does what is due. Returns when to come back, unless an alert comes first."""
         dispatcher = self.dispatcher
-        times = [self._settlement.parcels.unpack_overdue(now), dispatcher.look_by]
+        times = [self._settlement.parcels.unpack_overdue(now), dispatcher.tick_by]
         for route in dispatcher.routes:
             while route.deadlines:
                 task, deadline = next(iter(route.deadlines.items()))

@@ -42,7 +42,8 @@ class Settlement:
 
     def finish(self, jobs: Iterable[Job], now: float) -> None:
         """These attempts' calls have returned. One that is reported again is ignored."""
-        clean, timed, probes = [], self._dispatcher.timed, self._dispatcher.probes
+        clean: list[Job] = []
+        timed, probes = self._dispatcher.timed, self._dispatcher.probes
         for job in jobs:
             partition = job.partition
             if job.stage != RUNNING:
@@ -53,15 +54,18 @@ class Settlement:
             job.stage = HANDED_OVER
             partition.running -= 1
             if not partition.running:
-                self._dispatcher.unserved.append(partition)
+                self._dispatcher.note_idle(partition)
             if timed and not (
                 partition.route.policy.timeout_covers_answer and job.awaits_receipt()
             ):
                 partition.route.deadlines.pop(job, None)
             if job.outputs is None and job.history is None and not probes:
                 clean.append(job)
-            else:
-                self._hand_over(job, job.outputs or job.open_outputs(), now)
+                continue
+            if clean and self._dispatcher.breaker is not None:  # it must hear outcomes in order
+                self._settle(clean)
+                clean.clear()
+            self._hand_over(job, job.outputs or job.open_outputs(), now)
         if clean:
             self._settle(clean)
 

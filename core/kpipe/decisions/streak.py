@@ -2,7 +2,7 @@
 
 The job of the first record stands for whichever record the worker has reached. Before anyone looks
 at the scheduler again, `end` makes a parcel of the earlier ones, and the job that record's own. So
-no other rule knows of streaks. They take two thirds off the engine's cost for a record.
+no other rule knows of streaks. A record in one costs the engine a fifth of what a dealt job does.
 """
 
 import sys

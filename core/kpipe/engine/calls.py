@@ -3,12 +3,15 @@
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from kpipe.engine.desk import Desk
 
 T = TypeVar("T")
+
+# A thread that has had nothing to do for this long ends, so that a burst leaves none behind.
+IDLE_THREAD_SECONDS = 60.0
 
 
 def pending_future() -> Future[Any]:
@@ -59,11 +62,21 @@ class CallPool:
         return future
 
     def _serve(self) -> None:
-        while (call := self._calls.get()) is not None:
+        while (call := self._next_call()) is not None:
             call()
             del call  # it holds a record
             with self._lock:
                 self._unfinished -= 1
+
+    def _next_call(self) -> Callable[[], None] | None:
+        while True:
+            try:
+                return self._calls.get(timeout=IDLE_THREAD_SECONDS)
+            except Empty:
+                with self._lock:
+                    if self._threads > max(self._unfinished, 1):
+                        self._threads -= 1
+                        return None
 
     def close(self) -> None:
         for _ in range(self._threads):

@@ -55,12 +55,12 @@ async def run_chain(
     envelope: Envelope,
     host: Host,
     streak: Streak | None = None,
-    follow: Callable[[Job, bool], Job | None] | None = None,
+    next_job: Callable[[Job, bool], Job | None] | None = None,
 ) -> bool:
     """Returns whether an output reached the terminal.
 
     With no `link` it begins at the job's bytes, and goes on through the streak's records, or the
-    jobs that `follow` gives. It is one long function because each call or coroutine here adds a
+    jobs that `next_job` gives. It is one long function because each call or coroutine here adds a
     tenth to the time for a record.
     """
     chain: Chain = job.partition.route.chain
@@ -124,7 +124,7 @@ async def run_chain(
             if result is not DROP and (result is not None or kind != FILTER_MAP):
                 if result is None and kind == MAP and value is not None:
                     raise _forgot_to_return(link)
-                link, value, envelope = _follow(job, link, result, envelope)
+                link, value, envelope = _route_output(job, link, result, envelope)
                 continue
             passed = False
         elif kind == FLAT_MAP:
@@ -144,14 +144,14 @@ async def run_chain(
 
         if link.observed:
             _keep_for_observers(job, kind, value, envelope, passed)
-        if (outputs := job.outputs) is not None and (streak or follow):
+        if (outputs := job.outputs) is not None and (streak or next_job):
             if outputs.record is not None and handed is None and _is_outcome_known(job, outputs):
                 record, outputs.record, job.passed = outputs.record, None, False
                 await host.tell(observer_calls(job.partition.route.policy, record, passed))
-            may_stay_open = streak is not None and handed is None  # one output, in a parcel
+            room = 1 if streak is not None and handed is None else 0  # for an output in a parcel
             if outputs.failures:
-                follow = None
-            elif outputs.record is None and len(outputs.pending) <= may_stay_open:
+                next_job = None
+            elif outputs.record is None and len(outputs.pending) <= room:
                 # It has no more to tell than a record that went straight through.
                 job.outputs, handed = None, outputs.pending[0] if outputs.pending else handed
         if streak is not None and job.outputs is None:
@@ -165,7 +165,7 @@ async def run_chain(
                 continue
         if handed is not None:
             job.open_outputs().pending.append(handed)
-        if follow is None or (following := follow(job, passed)) is None:
+        if next_job is None or (following := next_job(job, passed)) is None:
             return passed
         job, chain = following, following.partition.route.chain
         link = envelope = handed = None
@@ -204,7 +204,9 @@ def _forgot_to_return(link: Link) -> Reject:
     return Reject(f"{link.name} returned None. Return the value, or kpipe.DROP to filter it.")
 
 
-def _follow(job: Job, link: Link, result: Any, envelope: Envelope) -> tuple[Link, Any, Envelope]:
+def _route_output(
+    job: Job, link: Link, result: Any, envelope: Envelope
+) -> tuple[Link, Any, Envelope]:
     """Where a step's output goes next, as what value, and under which key and headers."""
     if type(result) is Record:
         result, envelope = result.value, result
@@ -270,7 +272,7 @@ async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: 
         if output is END:
             break
         if output is not DROP:
-            following, value, wrapped = _follow(job, link, output, envelope)
+            following, value, wrapped = _route_output(job, link, output, envelope)
             if lazy and job.partition.route.batchers:  # it may yield one object, changed, again
                 value = snapshot(value)()
             passed |= await run_chain(job, following, value, wrapped, host)

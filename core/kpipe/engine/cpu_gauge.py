@@ -3,7 +3,8 @@
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Literal, NamedTuple
 
 from kpipe.decisions.effects import Counts
@@ -27,11 +28,20 @@ class CpuGauge:
     def __init__(self, counts: Counts) -> None:
         self._counts = counts
         self._clocks: list[int] = []
+        self._seconds_of_ended = 0.0
         self._older = self._newer = self._read()
 
-    def watch_this_thread(self) -> None:
-        if sys.platform == "linux":
-            self._clocks.append(time.pthread_getcpuclockid(threading.get_ident()))
+    @contextmanager
+    def watching_this_thread(self) -> Iterator[None]:
+        if sys.platform != "linux":
+            yield
+            return
+        self._clocks.append(clock := time.pthread_getcpuclockid(threading.get_ident()))
+        try:
+            yield
+        finally:
+            self._seconds_of_ended += time.thread_time()
+            self._clocks.remove(clock)
 
     def load(self) -> Literal["blocked", "busy", "full"]:
         """`busy` workers may have room to spare, or may be sharing a core with another process.
@@ -56,5 +66,5 @@ class CpuGauge:
         workers = process = time.process_time()
         if sys.platform == "linux":
             with suppress(OSError):  # a worker has ended
-                workers = sum(map(time.clock_gettime, self._clocks))
+                workers = sum(map(time.clock_gettime, self._clocks), self._seconds_of_ended)
         return _Reading(time.monotonic(), workers, process, self._counts.finished)

@@ -5,7 +5,6 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import monotonic
 
@@ -32,10 +31,14 @@ class Bell:
             self.rung = True
             self._rings.put(None)
 
-    def wait(self, timeout: float | None = None) -> None:
-        with suppress(Empty):
+    def wait(self, timeout: float | None = None) -> bool:
+        """Returns whether it was rung."""
+        try:
             self._rings.get(timeout=None if timeout is None else max(timeout, 0))
-            self.rung = False
+        except Empty:
+            return False
+        self.rung = False
+        return True
 
 
 class SchedulerLock:

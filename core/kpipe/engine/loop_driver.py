@@ -144,9 +144,8 @@ class LoopDriver(Driver):
         worker.handle.cancel()
 
     def is_interruption(self, error: BaseException) -> bool:
-        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
-            return task.cancelling() > 0
-        return super().is_interruption(error)
+        task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
+        return bool(task and task.cancelling()) or super().is_interruption(error)
 
     def blame(self, worker: Worker, error: BaseException) -> BaseException:
         if not isinstance(error, asyncio.CancelledError) or worker.cancelled:

@@ -153,7 +153,7 @@ class Run:
             desk.stop_bell.wait(min([_PING_SECONDS, *(r.report_if_due() for r in reporters)]))
 
         with desk.lock:  # the poller may be waiting for a broker
-            desk.scheduler.drain(list(desk.scheduler.partitions.values()), monotonic())
+            desk.scheduler.drain(list(desk.scheduler.partitions.values()), desk.clock())
         desk.pacer_bell.ring()
         patience_ends = monotonic() + _QUIET_STOP_SECONDS
         self._wait(lambda: not poller.is_alive() or monotonic() > patience_ends, "commit")

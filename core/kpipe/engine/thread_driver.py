@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from kpipe.decisions.tasks import Task
-from kpipe.engine.calls import run_to_end
+from kpipe.engine.calls import IDLE_THREAD_SECONDS, run_to_end
 from kpipe.engine.cpu_gauge import CpuGauge
 from kpipe.engine.desk import Bell, Desk
 from kpipe.engine.links import Call
@@ -97,22 +97,32 @@ class ThreadDriver(Driver):
     def _serve(self) -> None:
         worker = Worker(self)
         worker.handle = Bell()
-        self._gauge.watch_this_thread()
         counts = self.desk.scheduler.counts
-        while True:
-            before = counts.finished
-            while run_to_end(worker.work()) and not self._is_surplus(worker, before):
+        with self._gauge.watching_this_thread():
+            while True:
                 before = counts.finished
-            with self._lock:
-                if self.desk.closed:
+                while run_to_end(worker.work()) and not self._is_surplus(worker, before):
+                    before = counts.finished
+                if not self._sleep(worker):
                     break
-                self._awake -= 1
-                self._asleep.append(worker)
-            self.desk.poller_bell.ring()
-            if self.has_work():
-                self.kick()
-            worker.handle.wait()
         run_to_end(worker.close())
+
+    def _sleep(self, worker: Worker) -> bool:
+        """Returns whether it was woken. If not, it is needed no more."""
+        with self._lock:
+            if self.desk.closed:
+                return False
+            self._awake -= 1
+            self._asleep.append(worker)
+        self.desk.poller_bell.ring()
+        if self.has_work():
+            self.kick()
+        while not worker.handle.wait(IDLE_THREAD_SECONDS):
+            with self._lock:
+                if worker in self._asleep[:-1]:
+                    self._asleep.remove(worker)
+                    return False
+        return True
 
     def _is_surplus(self, worker: Worker, finished_before: int) -> bool:
         """Two threads that both run quick records only take the GIL from each other."""

@@ -2,7 +2,6 @@
 
 import logging
 from abc import ABC, abstractmethod
-from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from time import sleep
@@ -24,7 +23,7 @@ log = logging.getLogger("kpipe")
 # How long a worker may run record after record, with no other getting a turn, before it rests.
 SPRINT_SECONDS = 0.002
 _STREAK_SECONDS = 0.001
-_SHORTEST_STREAK = 16  # for fewer records, a hand costs less
+_SHORTEST_STREAK = 16  # for fewer records, dealing costs less
 _LONGEST_STREAK = 256
 _FIRST_LOCK_PAUSE_SECONDS = 0.00002
 _LONGEST_LOCK_PAUSE_SECONDS = 0.002
@@ -38,7 +37,7 @@ class Driver(ABC):
         self.has_loop = has_loop
         self.limit = limit
         self.answer = desk.answer
-        self.hand = desk.scheduler.hand
+        self.dispatcher = desk.scheduler.dispatcher
         self.last: Worker | None = None  # to finish a task
         self.crowded = False  # one worker is keeping up alone, so the others should rest
         self.contended = False  # a worker has waited long for the lock, so more would not help
@@ -88,7 +87,7 @@ class Driver(ABC):
         return None
 
     def has_work(self) -> bool:
-        return self.desk.scheduler.dispatcher.has_work(self.desk.clock())
+        return self.dispatcher.has_work(self.desk.clock())
 
     def blame(self, worker: "Worker", error: BaseException) -> BaseException:
         """What to record for an exception that left a task."""
@@ -96,7 +95,7 @@ class Driver(ABC):
 
     def is_interruption(self, error: BaseException) -> bool:
         """Whether it was thrown into the running worker, rather than raised by a function."""
-        return isinstance(error, CancelledError | GeneratorExit)
+        return self.desk.closed
 
     async def tell(self, calls: Sequence[Notice]) -> object:
         result = None
@@ -153,19 +152,18 @@ class Worker:
         driver = self.driver
         outcome: Any = None
         rests = False
-        now = driver.desk.clock()
-        sprint_ends = now + SPRINT_SECONDS
+        sprint_ends = driver.desk.clock() + SPRINT_SECONDS
         has_next = False
         while True:
-            streak = None if has_next else self._exchange(outcome, rests, now)
+            streak = None if has_next else self._exchange(outcome, rests)
             has_next = False
             if (task := self.task) is None:
                 return rests
             task.worker = self
             try:
                 if type(task) is Job:
-                    follow = self._follow if streak is None else None
-                    outcome = await run_chain(task, None, None, None, driver, streak, follow)
+                    next_job = self._next_dealt if streak is None else None
+                    outcome = await run_chain(task, None, None, None, driver, streak, next_job)
                 elif type(task) is Batch:
                     if driver.awake < driver.limit and driver.has_work():
                         driver.kick()  # this worker left a job for the batch
@@ -175,8 +173,9 @@ class Worker:
             except BaseException as error:
                 if driver.desk.closed or _is_being_closed(error):
                     return False
-                outcome = self._failed(driver.blame(self, error))
-                if has_next := streak is None and self._follow_failure():
+                error = driver.blame(self, error)
+                outcome = self._failed(error)
+                if has_next := streak is None and self._go_on_after_failure(error):
                     continue
             now = driver.desk.clock()
             if driver.last is self:
@@ -187,18 +186,18 @@ class Worker:
                 self._reach //= 2
                 rests = driver.crowded or self.cancelled or driver.over_limit
 
-    def _exchange(self, outcome: Any, rests: bool, now: float) -> Streak | None:
+    def _exchange(self, outcome: Any, rests: bool) -> Streak | None:
         """Reports its task, and takes another unless it rests."""
         driver, task = self.driver, self.task
         scheduler, lock = driver.desk.scheduler, driver.desk.lock.bare
         if type(task) is Job:
             task.passed = outcome
-            driver.hand.ended.append(task)
+            driver.dispatcher.ended.append(task)
         last_streak, self._streak = self._streak, None
         if not lock.acquire(False):
             self._wait_for_lock()
         try:
-            scheduler.catch_up(now)
+            scheduler.catch_up(now := driver.desk.clock())
             if type(task) is Batch:
                 scheduler.finish_batch(task, outcome, now)
             elif type(task) is Chore:
@@ -209,40 +208,40 @@ class Worker:
                 self._streak = scheduler.look_ahead(taken, reach, now)
         finally:
             lock.release()
-        if scheduler.dispatcher.alert:
-            scheduler.dispatcher.alert = False
+        if driver.dispatcher.alert:
+            driver.dispatcher.alert = False
             driver.desk.pacer_bell.ring()
         if driver.timers and type(task) is Job:
-            records = 1 if last_streak is None else 1 + last_streak.reached
-            driver.record_duration((now - self._began) / records, records)
+            self._report_time(now, 1 if last_streak is None else 1 + last_streak.reached)
         self._began = now
         return self._streak
 
-    def _follow(self, job: Job, passed: bool) -> Job | None:
-        """Puts down `job` for the next in the hand, if there is one."""
+    def _next_dealt(self, job: Job, passed: bool) -> Job | None:
+        """Puts down `job` for one that has been dealt, if there is one."""
         driver = self.driver
-        hand = driver.hand
-        if not hand.jobs or self.cancelled:
+        dispatcher = driver.dispatcher
+        if not dispatcher.dealt or self.cancelled:
             return None
         job.passed = passed
-        hand.ended.append(job)  # first, so that whoever collects this hand sees it
+        dispatcher.ended.append(job)  # first, so that whoever collects this deal sees it
         try:
-            job = self.task = hand.jobs.popleft()
+            job = self.task = dispatcher.dealt.popleft()
         except IndexError:
             return None
         job.worker = self
         if driver.last is not self:
             driver.last, self._reach = self, 0
         if driver.timers:
-            began, self._began = self._began, driver.desk.clock()
-            driver.record_duration(self._began - began, 1)
+            self._report_time(driver.desk.clock(), 1)
         return job
 
-    def _follow_failure(self) -> bool:
-        job, can_wait = self.task, self.driver.desk.scheduler.judge.can_wait
-        if type(job) is not Job or len(failures := job.open_outputs().failures) > 1:
-            return False
-        if not (can_wait(job, failures[0].error) and self._follow(job, False)):
+    def _report_time(self, now: float, records: int) -> None:
+        self.driver.record_duration((now - self._began) / records, records)
+        self._began = now
+
+    def _go_on_after_failure(self, error: BaseException) -> bool:
+        job, judge = self.task, self.driver.desk.scheduler.judge
+        if not (type(job) is Job and judge.can_wait(job, error) and self._next_dealt(job, False)):
             return False
         self._reach //= 2
         return True
@@ -251,7 +250,7 @@ class Worker:
         if type(task := self.task) is Batch:
             return
         # What a streak does not get to, after a failure, was looked at for nothing.
-        went_well = type(task) is Job and not (task.outputs and task.outputs.failures)
+        went_well = type(task) is Job and not ((left := task.outputs) and left.failures)
         if not went_well or now - self._began > _STREAK_SECONDS:
             self._reach //= 2
         elif self._reach < _LONGEST_STREAK:
