@@ -117,6 +117,7 @@ class Topics:
     def _producer(self, linger_ms, compression="none"):
         settings = {"linger.ms": linger_ms, "enable.idempotence": True, "log_level": 3}
         settings |= {"compression.type": compression}
+        settings |= {"sticky.partitioning.linger.ms": 0}  # so that keyless records spread evenly
         return Producer({"bootstrap.servers": self.servers} | settings)
 
     def _create(self, topics, partitions, retention_ms):

@@ -4,7 +4,7 @@ from benchmarks.measures import CPU, CPU_EACH, PEAK, RATE, first_record, percent
 
 WARM_UP_S = 0.4
 WINDOW_S = 1
-HOT_PATIENCE_S = 10
+HOT_PATIENCE_S = 20
 SECONDS = "s"
 
 
