@@ -267,7 +267,7 @@ async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: 
             output = anext(iterator, END)
         else:
             output = link.next_output(iterator) if lazy else next(iterator, END)
-        while is_pending(output, link.name, MAP):
+        while output is not END and is_pending(output, link.name, MAP):
             output = await host.wait(output)
         if output is END:
             break

@@ -37,7 +37,8 @@ def prepare_route(route: Route) -> RouteState:
     state.batchers = [Batcher(state, s.batch_size, s.batch_max_age) for s in _batch_steps(route)]
     policy, kinds = route.policy, {step.kind for step in route.all_steps()}
     told_later = policy.on_result and (policy.hands_over or policy.timeout)
-    needs_own_job = told_later or policy.distribution or policy.timeout_covers_answer
+    timed_to_answer = policy.timeout_covers_answer and policy.timeout
+    needs_own_job = told_later or timed_to_answer or policy.distribution
     state.allows_streaks = not (needs_own_job or RESTORE in kinds)
     return state
 
