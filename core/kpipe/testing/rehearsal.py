@@ -1,7 +1,9 @@
 """Runs a pipeline on the real engine, with a list in place of the consumer."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import cache
 from time import monotonic
 from typing import Any, NoReturn
@@ -18,6 +20,7 @@ from kpipe.message import Message
 from kpipe.offsets import Partition, Position
 from kpipe.pipeline import Pipeline
 from kpipe.plan import Plan
+from kpipe.process import RelaxedCollector
 from kpipe.record import Record
 from kpipe.testing.fast_clock import FastClock
 from kpipe.testing.inputs import as_message, as_records
@@ -50,7 +53,9 @@ def run(
     async def rehearse() -> None:  # asyncio.run takes the repr of what this returns
         outcomes.append(await _rehearse(pipeline, records, sink, timeout, is_host_loop=False))
 
-    asyncio.run(rehearse())
+    is_main = threading.current_thread() is threading.main_thread()
+    with RelaxedCollector() if is_main else nullcontext():  # as `Pipeline.run` has it
+        asyncio.run(rehearse())
     return outcomes[0]
 
 
