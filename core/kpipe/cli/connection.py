@@ -102,14 +102,15 @@ class Connection:
 
     def batches(self, spans: Mapping[Partition, Range]) -> Iterator[list[Message]]:
         """The same, a few at a time. It waits only between batches."""
-        ends: dict[Any, int] = {p: end for p, (start, end) in spans.items() if start < end}
+        wanted = [p for p, (start, end) in spans.items() if start < end]
+        ends: dict[tuple[str, int], int] = {p: spans[p][1] for p in wanted}
         if not ends:
             return
         consumer = self._consumer
-        for topic in {partition.topic for partition in ends}:
+        for topic in {partition.topic for partition in wanted}:
             with suppress(KafkaException):  # without the leaders, fetching starts 0.5 s late
                 consumer.list_topics(topic, timeout=3)
-        consumer.incremental_assign([TopicPartition(*p, spans[p][0]) for p in ends])
+        consumer.incremental_assign([TopicPartition(*p, spans[p][0]) for p in wanted])
         count = 1
         while ends:
             batch, finished = [], []
@@ -129,14 +130,16 @@ class Connection:
             count = min(_BATCH_BYTES * len(fetched) // (sum(map(len, fetched)) + 1) + 1, _BATCH)
             yield batch
 
-    def _fetch(self, count: int, awaited: Collection[Partition]) -> list[Any]:
+    def _fetch(self, count: int, awaited: Collection[tuple[str, int]]) -> list[Any]:
         deadline = monotonic() + _SILENCE_SECONDS
         while not (messages := self._consumer.consume(count, 0)):
             if (message := self._consumer.poll(0.2)) is not None:
                 return [message]
             if monotonic() > deadline:
                 cause = self._last_error or "they do not answer"
-                raise Failure(f"Cannot read {min(awaited)} from {self.servers}: {cause}")
+                raise Failure(
+                    f"Cannot read {Partition(*min(awaited))} from {self.servers}: {cause}"
+                )
         return messages  # type: ignore[no-any-return]
 
     def record_at(self, partition: Partition, offset: int) -> Message:
