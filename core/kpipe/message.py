@@ -1,12 +1,16 @@
 """A record as the Kafka client delivers it."""
 
+import marshal
 from collections.abc import Sequence
+from contextlib import suppress
 from operator import call
 from typing import Any, Protocol
 
 from kpipe.errors import Reject
 
 Header = tuple[str, bytes | None]
+
+FEW_HEADERS = 8
 
 
 class Message(Protocol):
@@ -86,4 +90,23 @@ def read_headers(message: Message) -> Sequence[Header]:
         message.set_headers(headers := _UNREADABLE)
     if headers is _UNREADABLE:
         raise Reject("a header's name is not UTF-8, so the record's headers cannot be read")
-    return headers or ()
+    return unpacked(headers) if headers else ()
+
+
+def packed(headers: Sequence[Header]) -> Sequence[Header] | bytes:
+    """A form for keeping. Each header is three objects, and with thousands of records waiting for
+    the broker, those of many headers cost more in memory and collections than all else."""
+    if len(headers) > FEW_HEADERS:
+        with suppress(ValueError):  # a subclass of str or bytes
+            return marshal.dumps(headers, 2)  # later versions look for repeats, slowly
+    return headers
+
+
+def unpacked(headers: Sequence[Header] | bytes) -> Sequence[Header]:
+    return marshal.loads(headers) if isinstance(headers, bytes) else headers
+
+
+def pack_headers(message: Message) -> None:
+    """For a message whose headers are unlikely to be read again."""
+    with suppress(Reject):
+        message.set_headers(packed(read_headers(message)))

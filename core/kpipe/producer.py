@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from functools import partial
@@ -16,7 +16,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from kpipe.config import guarded, is_about_credentials, refused
 from kpipe.errors import ConfigError, NotReady, Reject, Unavailable, printable
-from kpipe.message import Header
+from kpipe.message import Header, packed, unpacked
 from kpipe.producer_watch import ProducerWatch
 from kpipe.protocols import Report
 from kpipe.resender import Done, Resender, close_client
@@ -136,7 +136,7 @@ class Producer:
             raise NotReady(self._room_future())
         try:
             sendable, timestamp = _sendable(headers) if headers else None, timestamp_ms or 0
-            report = partial(self._delivered, done, sendable, timestamp)
+            report = partial(self._delivered, done, sendable and packed(sendable), timestamp)
             # By position, which saves a third of the call: no partition, and no second callback.
             client.produce(topic, value, key, -1, report, None, timestamp, sendable)
         except BufferError:
@@ -159,7 +159,7 @@ class Producer:
     def _delivered(
         self,
         done: Done,
-        headers: list[Header] | None,
+        headers: Sequence[Header] | bytes | None,
         timestamp: int,
         error: KafkaError | None,
         message: Any,
@@ -167,7 +167,8 @@ class Producer:
         if error is not None or self._resender.active:
             refused = error is not None and error.code() in _BAD_RECORD
             doubtful = refused or error is None
-            if doubtful and self._resender.takes(refused, done, message, headers, timestamp):
+            pairs = list(unpacked(headers or ()))
+            if doubtful and self._resender.takes(refused, done, message, pairs, timestamp):
                 return
         self._finish(done, error, message)
 

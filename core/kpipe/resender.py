@@ -22,11 +22,11 @@ class Resender:
         self.active = False
         self._make_client, self._finish = make_client, finish
         self._client: Any = None
-        self._waiting: deque[tuple[Done, Any, list[Header] | None, int]] = deque()
+        self._waiting: deque[tuple[Done, Any, list[Header], int]] = deque()
         self._keys: set[tuple[str, bytes]] = set()
 
     def takes(
-        self, refused: bool, done: Done, message: Any, headers: list[Header] | None, timestamp: int
+        self, refused: bool, done: Done, message: Any, headers: list[Header], timestamp: int
     ) -> bool:
         """Whether a message whose report has come is to be sent again."""
         key = message.topic(), message.key()

@@ -90,3 +90,18 @@ def test_a_completion_that_comes_after_the_partition_has_left_is_ignored(scene):
     assert scene.kafka.committed(scene.group, scene.topic).get(moved.partition, 0) == 0
     moved.complete()
     wait_until(lambda: scene.committed() == 2)
+
+
+def test_many_headers_survive_the_wait_for_a_retry_and_a_dead_letter(scene):
+    headers, seen = [(f"name-{n % 20}", None if n == 3 else b"%d" % n) for n in range(30)], []
+
+    def refuse(record):
+        seen.append(list(record.headers))
+        record.fail(OSError())
+
+    stream = scene.stream([1], headers=headers).with_manual_completion().with_retry(1, backoff=0)
+    stream.with_dead_letter_topic(scene.dlq).to_custom(refuse, record=True).run(
+        until_caught_up=True
+    )
+    [letter] = scene.kafka.read(scene.dlq)
+    assert [*seen, letter.headers()[:30]] == [headers] * 3

@@ -94,6 +94,15 @@ def test_a_batch_with_a_bad_record_leaves_none_unaccounted_for(kafka):
     assert [message.key() for message in kafka.read(topic)] == confirmed
 
 
+@pytest.mark.parametrize("count", [1, 30])
+def test_a_record_that_shared_a_refused_batch_is_sent_again_with_its_headers(kafka, count):
+    topic, headers = kafka.topic(cleanup_policy="compact"), [("name", b"value")] * count
+    with producer_for(kafka.bootstrap_servers, **{"linger.ms": 200}) as producer:
+        bad, good = (send(producer, topic, key=key, headers=headers) for key in (None, b"a"))
+        assert (type(bad.result(30)), good.result(30)) == (kpipe.Reject, None)
+    assert [message.headers() for message in kafka.read(topic)] == [headers]
+
+
 def test_a_refusal_that_is_known_at_once_is_raised(kafka):
     with producer_for(kafka.bootstrap_servers, **{"message.max.bytes": 1000}) as producer:
         with pytest.raises(kpipe.Reject, match="too large"):

@@ -15,6 +15,7 @@ from kpipe.decisions.tasks import RUNNING, Delivery, Failure, Job, Outputs
 from kpipe.engine.copies import snapshot
 from kpipe.engine.links import END, Chain, Host, Link
 from kpipe.errors import ConfigError, FlushFirst, NotReady, Reject, Unavailable, describe
+from kpipe.message import FEW_HEADERS, pack_headers
 from kpipe.record import DROP, TOMBSTONE, Headers, Marker, Record, record_of
 from kpipe.steps import (
     BATCH_SINK,
@@ -118,6 +119,8 @@ async def run_chain(
             passed = False
         elif kind == DEFERRED_SINK:
             handed, passed = delivery, True
+            if item._headers and len(item._headers) > FEW_HEADERS:
+                pack_headers(job.message)
         elif kind == BATCH_SINK:
             handed, passed = Delivery(job, link.name, link.sink, link.batcher, result), True
         elif kind <= MAP or kind == FILTER_MAP:
