@@ -62,7 +62,7 @@ def test_round_trip(data):
     value = data.draw(values)
     avro, container = Avro(schema), Avro(schema, container=True)
     encoded = avro.encode(value)
-    assert avro.decode(encoded) == value
+    assert avro.decode(encoded) == value == fastavro.schemaless_reader(BytesIO(encoded), schema)
     with pytest.raises(Reject):
         avro.decode(encoded[: data.draw(st.integers(0, len(encoded) - 1))])
     assert Avro(container=True).decode(container.encode([value, value])) == [value, value]
@@ -75,6 +75,14 @@ def test_a_schema_is_a_dict_text_or_a_path(tmp_path):
         assert resolve("formats", "avro", schema=schema).decode(b"\x0e") == {"id": 7}
 
 
+def doubled(leaf, times):
+    """A short schema whose value has `2 ** times` leaves."""
+    schema = record("R0", it=leaf)
+    for n in range(times):
+        schema = record(f"R{n + 1}", a=schema, b=f"R{n}")
+    return schema
+
+
 @pytest.mark.parametrize(
     ("schema", "said"),
     [
@@ -84,6 +92,11 @@ def test_a_schema_is_a_dict_text_or_a_path(tmp_path):
         (record(a=logical("bytes", "decimal")), "precision"),
         ({"type": "array", "items": "null"}, "take no bytes"),
         (record(a={"type": "array", "items": record("Empty")}), "take no bytes"),
+        ({"type": "array", "items": PAIR | {"size": 0}}, "size must be a positive"),
+        (PAIR | {"size": -2}, "size must be a positive"),
+        (doubled("null", 60), "more than 100 values of each byte"),
+        (record("x" * 501 + ".A", next=["null", "A"]), "namespace has more than 500"),
+        pytest.param("[" * 100_000, "cannot be read", id="too deep"),
     ],
 )
 def test_an_unusable_schema_is_refused_when_built(schema, said):
@@ -122,6 +135,9 @@ def test_bytes_that_do_not_decode_exactly_are_rejected(data, said):
         (["null", "long"], b"\x01\0", "negative"),
         (["null", "long"], b"\x04", "no branch 2"),
         ({"type": "array", "items": PAIR}, Avro("long").encode(2**40), "ends too soon"),
+        ({"type": "array", "items": "long"}, Avro("long").encode(2**62) + b"\2", "ends too soon"),
+        (doubled(PAIR, 60), b"abc", "ends too soon"),
+        pytest.param(MONEY, Avro("bytes").encode(b"\1" * 4097), "more than 4,096", id="decimal"),
     ],
 )
 def test_an_impossible_length_or_index_is_rejected(schema, data, said):
@@ -133,11 +149,34 @@ def test_an_array_may_come_in_blocks_that_state_their_length():
     assert Avro({"type": "array", "items": "long"}).decode(b"\x03\x04\2\4\2\6\0") == [1, 2, 3]
 
 
+@pytest.mark.parametrize("count", [63, 64, 5000])
+def test_an_array_of_numbers_reads_the_same_at_any_length(count):
+    numbers = {"type": "array", "items": "long"}
+    written = record(before="string", it=numbers, after="long")
+    value = {"before": "a", "it": [(-2) ** (n % 64) for n in range(count)], "after": 7}
+    assert evolve(value, written, written) == value
+    assert evolve(value, written, record(after="long")) == {"after": 7}
+    promoted = evolve(value, written, record(it=numbers | {"items": "double"}))["it"]
+    assert (promoted, type(promoted[0])) == (value["it"], float)
+    with pytest.raises(Reject, match="ends too soon"):
+        Avro(written).decode(Avro(written).encode(value)[:-9])
+
+
 def test_any_name_is_only_a_name():
     name = "a'\"\\\n{0}é"
     value = {name: name, "data": 1, "at": 2}
     avro = Avro(record(**{name: "string"}, data="long", at="long"))
     assert avro.decode(avro.encode(value)) == value
+
+
+def test_no_text_of_a_schema_becomes_code():
+    text = "'\")\nraise SystemExit # {1 / 0} \\"
+    state = STATE | {"name": text, "doc": text}
+    written = record(text + "R", state=[state, PAIR], old="long") | {"doc": text}
+    wanted = record(text + "R", state=[state, PAIR], new="long", more=("string", text))
+    wanted["fields"][1]["aliases"] = [text, "old"]
+    reader = Avro(wanted, union_names=True).reader(Schema("AVRO", json.dumps(written)), ())
+    assert reader.decode(b"\0\2\4") == {"state": (text, "PAID"), "new": 2, "more": text}
 
 
 def test_a_schema_may_be_deep_and_a_union_wide():
@@ -343,6 +382,12 @@ def test_a_container_is_read_whole_or_rejected(codec):
 def test_a_container_with_a_huge_schema_is_rejected():
     with pytest.raises(Reject, match="schema cannot be used: it has more than 1,048,576 bytes"):
         Avro(container=True).decode(container_file(CREATED | {"doc": "x" * 2**20}, []))
+
+
+def test_a_schema_with_too_many_types_is_refused():
+    wide = record(a=STATE, b=["State"] * 50_000)
+    with pytest.raises(ConfigError, match="more than 50,000 fields and branches"):
+        Avro(wide)
 
 
 def test_a_container_of_values_without_bytes_is_rejected():

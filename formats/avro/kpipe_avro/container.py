@@ -101,7 +101,7 @@ class ContainerReader:
                 raise ValueError("its values take no bytes, so a block could claim billions")
             return self._reading.decoder(parsed)
         except Exception as error:
-            raise Reject(f"The Avro container's schema cannot be used: {error}.") from error
+            raise Reject(f"The Avro container's schema cannot be used: {error!s:.300}.") from error
 
     def _decompress(self, codec: bytes, data: bytes, room: int) -> bytes:
         if codec == b"snappy":

@@ -8,22 +8,26 @@ enter the source, as literals. Everything else is handed over as a constant.
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from io import BytesIO
 from itertools import count
 from struct import Struct
 from typing import Any
 
-from kpipe_avro.parsed import Parsed, converter_of, logical_type_of
+from fastavro import schemaless_reader
+
+from kpipe_avro.parsed import BOX_FIELD, Parsed, converter_of, logical_type_of
 from kpipe_avro.resolution import PROMOTIONS, Unresolvable, counterpart, field_counterparts
 from kpipe_avro.schema import NAMED, RECORDS, Node, kind_of, name_of
 
 Decoder = Callable[[bytes, int], tuple[Any, int]]
 """Reads at a position, and returns the value and its end. If the data is cut short, that end is
-beyond it, or the call raises `IndexError` or `struct.error`."""
+beyond it, or the call raises `IndexError`, `EOFError` or `struct.error`."""
 
 Lines = list[str]
 
 _MOST_NESTED = 6  # Python refuses a function with 20 loops inside each other
 _MOST_IN_PLACE = 500  # compiling takes 40 kB for each, and a container file brings any schema
+_MOST_TYPES = 50_000  # seconds of compiling
 
 
 class Damaged(Exception):
@@ -37,7 +41,19 @@ def _read_size(data: bytes, at: int) -> tuple[int, int]:
     return size, at
 
 
+_LONGS = Parsed({"type": "array", "items": "long"}).root
+
+
+def _read_longs(data: bytes, at: int) -> tuple[list[int], int]:
+    """fastavro costs more to start, but reads a number of several bytes in half the time."""
+    stream = BytesIO(data)
+    stream.seek(at)
+    box: Any = schemaless_reader(stream, _LONGS)
+    return box[BOX_FIELD], stream.tell()
+
+
 _GLOBALS = {
+    "read_longs": _read_longs,
     "read_size": _read_size,
     "unpack_float": Struct("<f").unpack_from,
     "unpack_double": Struct("<d").unpack_from,
@@ -96,7 +112,7 @@ class _Source:
         self._names = map("v{}".format, count())
         self._functions: dict[tuple[object, ...], str] = {}
         self._inlined: set[str] = set()
-        self._values = count()
+        self._types = 0  # so far, counting each use of a name
         self._field = "it"  # the one being read, for errors
 
     def function(self, written: Node, wanted: Node) -> str:
@@ -110,11 +126,16 @@ class _Source:
         return self._functions[pair]
 
     def _value(self, written: Node, wanted: Node, into: str, depth: int) -> Lines:
-        """A record is written out where it is first used, and called from anywhere else."""
+        """A named type is written out where it is first used, and called from anywhere else."""
+        self._types += 1
+        if self._types > _MOST_TYPES:
+            raise ValueError(f"it has more than {_MOST_TYPES:,} fields and branches")
         written = self._writer.definition(written)
-        is_repeat = kind_of(written) in RECORDS and written["name"] in self._inlined
-        if is_repeat or depth > _MOST_NESTED or next(self._values) > _MOST_IN_PLACE:
-            function = self.function(written, self._reader.definition(wanted))
+        is_repeat = kind_of(written) in NAMED and written["name"] in self._inlined
+        if is_repeat or depth > _MOST_NESTED or self._types > _MOST_IN_PLACE:
+            # By the reader's branch, so that one function serves every union that has it.
+            taker = is_repeat and wanted is not None and self._counterpart(written, wanted)
+            function = self.function(written, taker or self._reader.definition(wanted))
             return [f"{into}, at = {function}(data, at)"]
         return self._in_place(written, wanted, into, depth)
 
@@ -124,6 +145,8 @@ class _Source:
             return self._union(written, wanted, into, depth)
         if wanted is not None and (wanted := self._counterpart(written, wanted)) is None:
             return self._refusal(f"{self._field} cannot take a {name_of(written)}")
+        if kind in NAMED:
+            self._inlined.add(written["name"])
         if kind in RECORDS:
             return self._record(written, wanted, into, depth)
         if kind in ("array", "map"):
@@ -135,7 +158,10 @@ class _Source:
     def _scalar(self, written: Node, wanted: Node, into: str) -> Lines:
         kind = kind_of(written)
         if kind == "fixed":
-            lines = [f"{into} = data[at : (at := at + {self._constant(written['size'])})]"]
+            lines = [
+                f"{into} = data[at : (at := at + {self._constant(written['size'])})]",
+                "if at > len(data): raise IndexError",  # a slice never does
+            ]
         else:
             template = _PRIMITIVES["bytes" if kind == "string" and wanted is None else kind]
             lines = [line.format(into) for line in template]
@@ -161,7 +187,6 @@ class _Source:
         ]
 
     def _record(self, written: Node, wanted: Node, into: str, depth: int) -> Lines:
-        self._inlined.add(written["name"])
         counterparts = field_counterparts(written, wanted) if wanted else {}
         lines: Lines = []
         values: dict[str, str] = {}
@@ -194,6 +219,7 @@ class _Source:
         is_map = kind_of(written) == "map"
         slot, key, item = "values" if is_map else "items", next(self._names), next(self._names)
         each = self._value(written[slot], wanted and wanted[slot], item, depth + 1)
+        is_plain_numbers = not is_map and each == self._scalar("long", None, item)
         if is_map:
             each = [*self._scalar("string", wanted and "string", key), *each]
         each.append(f"{into}[{key}] = {item}" if is_map else f"{into}.append({item})")
@@ -205,22 +231,33 @@ class _Source:
             "for _ in range(size):",
             *_indented(each),
         ]
-        return [f"{into} = {{}}" if is_map else f"{into} = []", "while True:", *_indented(block)]
+        lines = [f"{into} = {{}}" if is_map else f"{into} = []", "while True:", *_indented(block)]
+        if is_plain_numbers:  # a count that takes two bytes is 64 or more
+            return [
+                f"if data[at] > 127: {into}, at = read_longs(data, at)",
+                "else:",
+                *_indented(lines),
+            ]
+        return lines
 
     def _union(self, written: Node, wanted: Node, into: str, depth: int) -> Lines:
         branches = [self._writer.definition(branch) for branch in written]
         has_names = self._union_names and sum(kind_of(b) in NAMED for b in branches) > 1
         cases = []
         for index, branch in enumerate(branches):
-            lines = self._value(branch, wanted, into, depth + 1)
+            # A search for each branch would take the square of the union's width.
+            offered = branch if wanted is written else wanted
+            lines = self._value(branch, offered, into, depth + 1)
             if has_names and kind_of(branch) in NAMED:
-                taker = isinstance(wanted, list) and self._counterpart(branch, wanted)
+                taker = isinstance(offered, list) and self._counterpart(branch, offered)
                 lines.append(f"{into} = {self._constant(name_of(taker or branch))}, {into}")
             cases += [f"case {index}:", *_indented(lines)]
         cases.append("case _: raise Damaged(f'a union has no branch {n}')")
         return [*_SIZE, "match n:", *_indented(cases)]
 
     def _counterpart(self, written: Node, wanted: Node) -> Node:
+        if self._reader.definition(wanted) is written:
+            return written
         branches = wanted if isinstance(wanted, list) else [wanted]
         return counterpart(written, [self._reader.definition(branch) for branch in branches])
 

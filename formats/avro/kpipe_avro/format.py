@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -51,7 +52,8 @@ class Avro:
             self._schema: Node = None if source is None else make_whole(source, {})
             self._reading = Reading(self._schema, logical_types, union_names, trailing_bytes)
             if self._schema is not None:
-                self._decode = self._reading.from_bytes(self._schema)
+                as_written = replace(self._reading, schema=None)  # nothing to resolve
+                self._decode = as_written.from_bytes(self._schema)
                 self._encode = encoder(self._schema)
         except Exception as error:
             raise ConfigError(

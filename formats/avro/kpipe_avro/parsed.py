@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from decimal import MAX_PREC
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from fastavro import parse_schema
 from fastavro.read import LOGICAL_READERS
@@ -10,6 +10,9 @@ from fastavro.read import LOGICAL_READERS
 from kpipe_avro.schema import RECORDS, Node, dicts_in, kind_of, name_of
 
 BOX_FIELD = "value"
+
+_MOST_VALUES_IN_A_BYTE = 100  # a null or a record takes none
+_LONGEST_DECIMAL_BYTES = 4096  # the time to convert one grows with the square of its length
 
 _KINDS_OF_DEFAULT: dict[type, tuple[str, ...]] = {
     bool: ("boolean",),
@@ -19,6 +22,13 @@ _KINDS_OF_DEFAULT: dict[type, tuple[str, ...]] = {
     list: ("array",),
     dict: ("map", *RECORDS),
 }
+
+
+class _Least(NamedTuple):
+    """What even the smallest value of a type comes to."""
+
+    values: int  # itself and those inside it
+    size: int  # in bytes
 
 
 class Parsed:
@@ -38,7 +48,9 @@ class Parsed:
         root = cast(Node, parse_schema(schema, self.names, _ignore_default_error=True))
         self.root: Node = root
         self.top: Node = root["fields"][0]["type"] if self.boxed else root
+        self._least_of_records: dict[str, _Least] = {}
         for node in dicts_in(self.root):
+            self._least(node)
             if node["type"] == "array" and self.takes_no_bytes(node["items"]):
                 raise ValueError(
                     f"the items of its array of {name_of(node['items'])} take no bytes, "
@@ -52,13 +64,28 @@ class Parsed:
     def definition(self, node: Node) -> Node:
         return self.names.get(node, node) if isinstance(node, str) else node
 
-    def takes_no_bytes(self, node: Node, within: tuple[str, ...] = ()) -> bool:
+    def takes_no_bytes(self, node: Node) -> bool:
+        return not self._least(node).size
+
+    def _least(self, node: Node) -> _Least:
+        """Refuses a type whose values would take far more memory than bytes."""
         node = self.definition(node)
-        if kind_of(node) not in RECORDS:
-            return kind_of(node) == "null"
-        return node["name"] in within or all(
-            self.takes_no_bytes(field["type"], (*within, node["name"])) for field in node["fields"]
-        )
+        kind = kind_of(node)
+        if kind == "fixed":
+            return _Least(1, node["size"])
+        if kind not in RECORDS:
+            return _Least(1, int(kind != "null"))
+        if (name := node["name"]) not in self._least_of_records:
+            self._least_of_records[name] = _Least(0, 0)  # first, as it may contain itself
+            fields = [self._least(field["type"]) for field in node["fields"]]
+            least = _Least(1 + sum(f.values for f in fields), sum(f.size for f in fields))
+            if least.values > _MOST_VALUES_IN_A_BYTE * max(least.size, 1):
+                raise ValueError(
+                    f"its record {name} makes more than {_MOST_VALUES_IN_A_BYTE} values of each "
+                    "byte, so a little data could fill the memory"
+                )
+            self._least_of_records[name] = least
+        return self._least_of_records[name]
 
     def drop_logical_types(self) -> None:
         for node in dicts_in(self.root):
@@ -101,4 +128,10 @@ def converter_of(node: Node) -> Callable[[Any], Any] | None:
     if logical_type_of(node) != "decimal" or convert is None:
         return convert  # type: ignore[no-any-return]
     unrounded = node | {"precision": MAX_PREC}
-    return lambda data: convert(data, unrounded)
+
+    def to_decimal(data: bytes) -> Any:
+        if len(data) > _LONGEST_DECIMAL_BYTES:
+            raise ValueError(f"a decimal has more than {_LONGEST_DECIMAL_BYTES:,} bytes")
+        return convert(data, unrounded)
+
+    return to_decimal

@@ -77,7 +77,7 @@ def unreadable(error: Exception) -> Reject:
         why = "it ends too soon"
     advice = ""
     if isinstance(error, OverflowError | ValueError) and not isinstance(error, UnicodeError):
-        advice = " If it holds a date, time or UUID that Python cannot, set logical_types=False."
+        advice = " If a date, time, decimal or UUID is out of range, set logical_types=False."
     return Reject(f"The data is not Avro of this schema: {why:.300}.{advice}")
 
 

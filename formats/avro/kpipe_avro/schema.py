@@ -20,6 +20,8 @@ PRIMITIVES = frozenset(["null", "boolean", "int", "long", "float", "double", "by
 RECORDS = ("record", "error")
 NAMED = (*RECORDS, "enum", "fixed")
 
+_LONGEST_NAMESPACE = 500  # it is copied into every name within it
+
 
 class Catalog(Mapping[str, Node]):
     """The named types in a folder's .avsc files, by full name. Files may refer to each other.
@@ -67,7 +69,7 @@ def read_source(source: Node | PathLike[str]) -> Node:
         if isinstance(source, str) and source not in PRIMITIVES:
             return _with_full_names(json.loads(source), "")
         return _with_full_names(source, "")
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         what = source if isinstance(source, PathLike) else f"{source!r:.80}"
         raise ConfigError(
             f"The Avro schema {what} cannot be read: {error}. "
@@ -150,7 +152,11 @@ def _with_full_names(node: Node, namespace: str) -> Node:
     """A copy that means the same wherever it is placed."""
 
     def full(name: str, space: str) -> str:
-        return f"{space}.{name}" if space and "." not in name else name
+        if not space or "." in name:
+            return name
+        if len(space) > _LONGEST_NAMESPACE:
+            raise ValueError(f"a namespace has more than {_LONGEST_NAMESPACE} characters")
+        return f"{space}.{name}"
 
     if isinstance(node, list):
         return [_with_full_names(branch, namespace) for branch in node]
