@@ -32,6 +32,8 @@ _CONSUMER_DEFAULTS = {
     "topic.metadata.refresh.interval.ms": 5_000,
 }
 
+_RECORD_SIZE_LIMITS = {"message.max.bytes", "max.partition.fetch.bytes", "fetch.message.max.bytes"}
+
 _CONSUMER_FIXED = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
@@ -131,11 +133,7 @@ def consumer_config(config: Mapping[str, Any]) -> dict[str, Any]:
     defaults: dict[str, Any] = dict(_CONSUMER_DEFAULTS)
     if str(config.get("group.protocol")).lower() != "consumer":
         defaults["partition.assignment.strategy"] = "cooperative-sticky"
-    if config.keys() & {
-        "message.max.bytes",
-        "max.partition.fetch.bytes",
-        "fetch.message.max.bytes",
-    }:
+    if config.keys() & _RECORD_SIZE_LIMITS:
         del defaults["fetch.max.bytes"]  # it may not be below them
     return _checked({**defaults, **config, **_CONSUMER_FIXED})
 
@@ -218,6 +216,7 @@ def guarded(
     """Makes the callbacks and logger in `config` unable to raise, and adds `on_error`.
 
     An exception that leaves a callback makes the client throw away the records it has gathered.
+    Unless `connects` is false, `oauth_cb` is asked for its first token now.
     """
     safe = dict(config)
     for key in ("error_cb", "stats_cb", "throttle_cb", "on_commit"):
@@ -270,17 +269,15 @@ def _guard(name: str, callback: Callable[..., object]) -> Callable[..., None]:
 class _ClientLog:
     """Passes on the client's log lines."""
 
+    _QUIET_FACILITIES = ("FAIL", "CONFWARN", "OFFSET", "COMMITFAIL")
+
     def __init__(self, logger: logging.Logger | None) -> None:
         self._logger = logger or logging.getLogger("kpipe.client")
         self._ours = logger is None
 
     def log(self, level: int, template: str, *arguments: object) -> None:
         # kpipe reports an outage once. The client repeats it for each connection and attempt.
-        if (
-            self._ours
-            and arguments
-            and arguments[0] in ("FAIL", "CONFWARN", "OFFSET", "COMMITFAIL")
-        ):
+        if self._ours and arguments and arguments[0] in self._QUIET_FACILITIES:
             level = logging.DEBUG
         with suppress(BaseException):
             self._logger.log(level, template, *arguments)

@@ -11,9 +11,15 @@ from typing import Any
 from kpipe.errors import ConfigError
 
 
-def _target(fn: Any) -> Any:
+def _without_partials(fn: Any) -> Any:
     while isinstance(fn, functools.partial):
         fn = fn.func
+    return fn
+
+
+def _target(fn: Any) -> Any:
+    """The function or class whose code a call of `fn` runs."""
+    fn = _without_partials(fn)
     return fn if inspect.isroutine(fn) or inspect.isclass(fn) else type(fn).__call__
 
 
@@ -46,8 +52,7 @@ def trait(fn: object, name: str) -> Any:
 
 def name_of(fn: Any) -> str:
     """What errors, health and dead letters call the function."""
-    while isinstance(fn, functools.partial):
-        fn = fn.func
+    fn = _without_partials(fn)
     name = trait(fn, "name")
     if not isinstance(name, str):
         name = getattr(fn, "__name__", type(fn).__name__)

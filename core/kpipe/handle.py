@@ -79,7 +79,8 @@ class Handle:
             positive_count("An offset", offset, zero=True)
         deadline = time.monotonic() + seconds("The timeout", timeout)
         moving = self._run.membership.move(offsets)
-        while time.monotonic() < deadline and any(not (a.start or a.gone) for a in moving):
+        # An assignment has its `start` once the new position is saved.
+        while time.monotonic() < deadline and not all(each.start or each.gone for each in moving):
             time.sleep(_CHECK_SECONDS)
         return [assignment.id for assignment in moving if assignment.start is not None]
 

@@ -21,6 +21,7 @@ class Middleware:
     awaits: bool
 
     def __call__(self, record: Any) -> Any:
+        """Only here because a step's function has to be callable."""
         raise TypeError("the engine calls middleware in stacks")
 
     @property

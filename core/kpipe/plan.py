@@ -1,10 +1,9 @@
 """Turns what the user wrote into a checked plan, or refuses it. It connects to nothing."""
 
 import logging
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, Literal, Protocol
 
 from kpipe import config as client
@@ -27,6 +26,8 @@ CONSUMER_WIDE = frozenset(field.name for field in fields(ConsumerSettings))
 
 
 class Terminal(Protocol):
+    """What ends a route: `Sinks` or `Handlers`."""
+
     @property
     def several(self) -> bool: ...
     @property
@@ -47,6 +48,8 @@ class Draft:
 
 @dataclass(frozen=True, repr=False)
 class Route:
+    """A checked draft, with its sinks built."""
+
     topics: Topics
     reading: Reading
     settings: RouteSettings
@@ -78,7 +81,7 @@ class Plan:
 
     @property
     def topics(self) -> Topics:
-        return reduce(operator.or_, (route.topics for route in self.routes))
+        return Topics.union([route.topics for route in self.routes])
 
     @property
     def is_async(self) -> bool:
@@ -105,14 +108,14 @@ def make_plan(
 ) -> Plan:
     """`shared` holds the consumer's settings, and the defaults for its routes."""
     config = client.with_environment(given)
-    client.consumer_config(config)
+    client.consumer_config(config)  # refuses bad settings now; each run makes its own
     settings = ConsumerSettings(**{k: v for k, v in shared.items() if k in CONSUMER_WIDE})
     name = settings.name or str(config.get("group.id", "kpipe"))
     if settings.max_keys is not None and settings.mode != "key_ordered":
         log.warning("%s: with_key_ordered_max_keys does nothing in %s mode.", name, settings.mode)
         settings = replace(settings, max_keys=None)
     defaults = {key: value for key, value in shared.items() if key not in CONSUMER_WIDE}
-    topics = reduce(operator.or_, (draft.topics for draft in drafts))
+    topics = Topics.union([draft.topics for draft in drafts])
     problems = Problems(name)
     routes = [
         _route(draft, RouteSettings(**combine(defaults, draft.settings)), config, topics, problems)
@@ -137,7 +140,7 @@ def _route(
         return topic in consumed and client.same_cluster(config, overrides)
 
     if (topic := settings.dead_letter_topic) is not None:
-        client.producer_config(config, settings.dead_letter_config)
+        client.producer_config(config, settings.dead_letter_config)  # only to check it
         if consumes(topic, settings.dead_letter_config):
             raise ConfigError(
                 f"The source ({consumed}) covers the dead-letter topic {topic}, so failed records "
@@ -163,7 +166,17 @@ def _route(
     )
     terminal = draft.terminal.build(context, settings.manual_completion)
     sinks = _sink_steps(terminal)
-    policy = Policy(
+    policy = _policy(settings, sinks, draft.terminal.best_effort)
+    steps = [*decoding, *draft.steps, terminal]
+    tombstones = route_tombstones(settings.tombstones, steps[1:-1], terminal, sinks)
+    from_bytes = value_is == "untouched" and not layers.framed and layers.nonblocking
+    return Route(
+        draft.topics, reading, settings, policy, reading.key_steps(), steps, tombstones, from_bytes
+    )
+
+
+def _policy(settings: RouteSettings, sinks: Sequence[Step], best_effort: bool) -> Policy:
+    return Policy(
         retry=settings.retry,
         unavailable=settings.unavailable,
         timeout=settings.timeout,
@@ -172,18 +185,12 @@ def _route(
         error_handler=settings.error_handler,
         skip_failed=settings.skip_failed,
         sinks=len(sinks),
-        best_effort=draft.terminal.best_effort,
+        best_effort=best_effort,
         hands_over=any(step.kind != SINK for step in sinks),
         distribution=settings.distribution,
         on_failed=settings.on_failed,
         on_filtered=settings.on_filtered,
         on_result=settings.on_result,
-    )
-    steps = [*decoding, *draft.steps, terminal]
-    tombstones = route_tombstones(settings.tombstones, steps[1:-1], terminal, sinks)
-    from_bytes = value_is == "untouched" and not layers.framed and layers.nonblocking
-    return Route(
-        draft.topics, reading, settings, policy, reading.key_steps(), steps, tombstones, from_bytes
     )
 
 
@@ -199,20 +206,26 @@ def _value_is(steps: Sequence[Step]) -> Literal["untouched", "seen", "replaced"]
 
 
 def _store(settings: ConsumerSettings, routes: Sequence[Route]) -> OffsetStore | None:
-    owned = [s for route in routes for sink in route.sinks() if (s := trait(sink, "offset_store"))]
-    if owned and (settings.offset_store or any(store is not owned[0] for store in owned)):
-        raise ConfigError(
-            "An exactly-once sink keeps the pipeline's offsets itself, so it goes with neither "
-            "with_offset_store nor a second such sink."
-        )
-    if any(r.settings.timeout and trait(s, "offset_store") for r in routes for s in r.sinks()):
-        raise ConfigError(
-            "An exactly-once sink does not go with with_timeout: a write that was given up could "
-            "still commit. Set the database's statement_timeout, and time out inside your steps."
-        )
-    if owned or settings.offset_store is None:
-        return owned[0] if owned else None
-    given, options = settings.offset_store
+    """An exactly-once sink's store, or else the user's."""
+    sinks_store: OffsetStore | None = None
+    for route in routes:
+        for store in filter(None, (trait(sink, "offset_store") for sink in route.sinks())):
+            if settings.offset_store or (sinks_store is not None and store is not sinks_store):
+                raise ConfigError(
+                    "An exactly-once sink keeps the pipeline's offsets itself, so it goes with "
+                    "neither with_offset_store nor a second such sink."
+                )
+            if route.settings.timeout:
+                raise ConfigError(
+                    "An exactly-once sink does not go with with_timeout: a write that was given up "
+                    "could still commit. Set the database's statement_timeout, and time out inside "
+                    "your steps."
+                )
+            sinks_store = store
+    return sinks_store if settings.offset_store is None else _chosen_store(*settings.offset_store)
+
+
+def _chosen_store(given: object, options: Mapping[str, Any]) -> OffsetStore:
     store = resolve("offset_stores", given, **options)
     if not hasattr(store, "claim") and hasattr(store, "__setitem__"):
         store = resolve("offset_stores", "mapping", mapping=store)

@@ -8,11 +8,12 @@ from types import UnionType
 from typing import Any, Self, TypeVar, overload
 
 from kpipe import sources
-from kpipe.errors import ConfigError
-from kpipe.functions import check_function
-from kpipe.options import ConsumerOptions, RouteOptions
+from kpipe.errors import ConfigError, describe
+from kpipe.functions import check_function, is_async, name_of
+from kpipe.options import ConsumerOptions
 from kpipe.pipeline import Pipeline
 from kpipe.plan import CONSUMER_WIDE, Draft, Plan, make_plan
+from kpipe.route_options import RouteOptions
 from kpipe.stream import Stream
 from kpipe.topics import TopicsLike
 
@@ -37,6 +38,34 @@ class _RouteStream(Stream[Any]):
         return _Ended(draft)
 
 
+def _draft_of(route: RouteOf[Any], source: Stream[Any]) -> Draft:
+    """Calls the route. It is easily mistaken for a handler of records, so each refusal says so."""
+    where = f"The route for {source._topics}"
+    advice = (
+        "A route is called once, with the topic's stream. To call a function for each record, "
+        "write: lambda stream: stream.to_custom(fn)."
+    )
+    if not callable(route):
+        raise ConfigError(f"{where} takes a function, not a {type(route).__name__}. {advice}")
+    if is_async(route):
+        raise ConfigError(f"{where}, {name_of(route)}, is async. {advice}")
+    check_function(where, route)
+    try:
+        ended = route(_RouteStream(source._topics, None, source._reading))
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(
+            f"{where}, {name_of(route)}, failed. {advice} It raised {describe(error)}"
+        ) from error
+    if not isinstance(ended, _Ended):
+        raise ConfigError(
+            f"{where}, {name_of(route)}, must end the stream that it is given in a terminal, and "
+            f"return the result. {advice}"
+        )
+    return ended.draft
+
+
 class Multi(Pipeline, ConsumerOptions, RouteOptions):
     """Immutable, like `Stream`. Failure settings made here are the defaults for every route."""
 
@@ -45,6 +74,7 @@ class Multi(Pipeline, ConsumerOptions, RouteOptions):
         self._drafts: tuple[Draft, ...] = ()
 
     def __copy__(self) -> Self:
+        """Leaves behind the cached plan and the run."""
         fresh = type(self)(self._config)
         fresh._drafts, fresh._settings = self._drafts, self._settings
         return fresh
@@ -111,15 +141,9 @@ class Multi(Pipeline, ConsumerOptions, RouteOptions):
         topics = source._topics
         if source._config is not None:
             raise ConfigError("The routes share one consumer. Give config to kpipe.multi(config).")
-        check_function(f"The route for {topics}", route)
-        ended = route(_RouteStream(topics, None, source._reading))
-        if not isinstance(ended, _Ended):
-            raise ConfigError(
-                f"The route for {topics} must end the stream that it is given in a terminal, such "
-                "as to_custom(fn), and return the result."
-            )
-        ended.draft.reading.check()
-        if wide := sorted(CONSUMER_WIDE & ended.draft.settings.keys()):
+        draft = _draft_of(route, source)
+        draft.reading.check()
+        if wide := sorted(CONSUMER_WIDE & draft.settings.keys()):
             raise ConfigError(
                 f"The route for {topics} sets {', '.join(wide)}, which is for the whole consumer. "
                 "Set it on kpipe.multi(...) instead."
@@ -131,7 +155,7 @@ class Multi(Pipeline, ConsumerOptions, RouteOptions):
                     f"{repeated.pop()!r} has two routes. For several sinks, use to_multi in one."
                 )
         longer = copy.copy(self)
-        longer._drafts = (*self._drafts, ended.draft)
+        longer._drafts = (*self._drafts, draft)
         return longer
 
 

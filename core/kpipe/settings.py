@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -14,6 +14,7 @@ from kpipe.instruments import Instrument, Tracer
 
 Moment = Literal["earliest", "latest"] | datetime
 
+# The default concurrency: where every function is plain, and where any is async.
 MOST_THREADS = 256
 MOST_TASKS = 1_000
 
@@ -70,22 +71,12 @@ class RouteSettings:
     on_result: tuple[Observer, ...] = ()
 
 
-_ADDITIVE = frozenset(
-    {
-        "instruments",
-        "lifespans",
-        "reporters",
-        "unavailable",
-        "on_assigned",
-        "on_revoked",
-        "on_stopped",
-    }
-    | {"on_failed", "on_filtered", "on_result"}
-)
+# The fields that start as an empty tuple.
+_ADDITIVE = {f.name for f in (*fields(ConsumerSettings), *fields(RouteSettings)) if f.default == ()}
 
 
 def combine(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-    """Observers, lifespans and error types add up. Of other settings, the later one counts."""
+    """Lists, such as of observers or lifespans, add up. Otherwise the later setting counts."""
     added = {key: earlier[key] + later[key] for key in _ADDITIVE & earlier.keys() & later.keys()}
     return {**earlier, **later, **added}
 
@@ -100,6 +91,7 @@ class Settable:
         changed._settings = combine(self._settings, settings)
         return changed
 
-    def _observe(self, where: str, setting: str, fn: Callable[[Any], object]) -> Self:
-        check_function(where, fn)
-        return self._set(**{setting: (fn,)})
+    def _observe(self, method: str, fn: Observer, setting: str | None = None) -> Self:
+        """Adds an observer to `setting`, which by default has the method's name."""
+        check_function(method, fn)
+        return self._set(**{setting or method: (fn,)})

@@ -58,7 +58,7 @@ def bytes(
     topics: TopicsLike, config: Config = None, **options: Unpack[Options]
 ) -> Stream[builtins.bytes]:
     """Reads values as they are."""
-    if "model" in options.keys() | ():
+    if "model" in dict(options):
         raise ConfigError("Bytes have no fields for model=. Use kpipe.json, avro or protobuf.")
     return _source(topics, config, "bytes", **options)
 

@@ -12,7 +12,7 @@ from kpipe.errors import ConfigError
 from kpipe.handlers import Handlers
 from kpipe.layers import registry_of
 from kpipe.middleware import Lifetime, middleware_step
-from kpipe.options import ConsumerOptions, RouteOptions
+from kpipe.options import ConsumerOptions
 from kpipe.pipeline import Pipeline
 from kpipe.plan import Draft, Terminal, make_plan
 from kpipe.plugins import resolve
@@ -20,6 +20,7 @@ from kpipe.protocols import Format
 from kpipe.reading import Reading
 from kpipe.record import Marker, Record
 from kpipe.results import BatchResult
+from kpipe.route_options import RouteOptions
 from kpipe.schemas import FramedFormat, SchemaResolver
 from kpipe.steps import FILTER, FILTER_MAP, FLAT_MAP, MAP, PEEK, WHEN, Step, user_step
 from kpipe.terminals import Sinks, SinkSpec
@@ -72,9 +73,10 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
         """The same as the source's `registry=`: a URL, or a resolver."""
         return self._read_as(self._reading.with_registry(registry_of(registry)))
 
-    def _step(self, kind: int, fn: Any, record: bool, options: Mapping[str, Any]) -> Step:
-        where = {MAP: "pipe", FILTER: "filter", FILTER_MAP: "filter_map", FLAT_MAP: "flat_map"}
-        return user_step(kind, where.get(kind, "peek"), resolve("operators", fn, **options), record)
+    def _then_call(
+        self, kind: int, method: str, fn: Any, record: bool, /, **options: Any
+    ) -> "Stream[Any]":
+        return self._then(user_step(kind, method, resolve("operators", fn, **options), record))
 
     @overload
     def pipe(self, fn: Callable[[T], Awaitable[Output[U]]]) -> "Stream[U]": ...
@@ -99,7 +101,7 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
 
         Turning a value into `None` rejects the record. A name stands for a plugin's operator.
         """
-        return self._then(self._step(MAP, fn, record, options))
+        return self._then_call(MAP, "pipe", fn, record, **options)
 
     @overload
     def filter(self, fn: Callable[[T], object]) -> "Stream[T]": ...
@@ -107,7 +109,7 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
     def filter(self, fn: Callable[[Record[T]], object], *, record: Yes) -> "Stream[T]": ...
     def filter(self, fn: Any, *, record: bool = False) -> "Stream[T]":
         """Keeps the records for which `fn` is true. The others settle as filtered."""
-        return self._then(self._step(FILTER, fn, record, {}))
+        return self._then_call(FILTER, "filter", fn, record)
 
     @overload
     def filter_map(self, fn: Callable[[T], Awaitable[Output[U] | None]]) -> "Stream[U]": ...
@@ -131,7 +133,7 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
     ) -> "Stream[U]": ...
     def filter_map(self, fn: Any, *, record: bool = False) -> "Stream[Any]":
         """As `pipe`, but `None` filters the record."""
-        return self._then(self._step(FILTER_MAP, fn, record, {}))
+        return self._then_call(FILTER_MAP, "filter_map", fn, record)
 
     @overload
     def flat_map(self, fn: Callable[[T], Outputs[U] | Awaitable[Outputs[U]]]) -> "Stream[U]": ...
@@ -149,7 +151,7 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
     def flat_map(self, fn: Any, *, record: bool = False) -> "Stream[Any]":
         """Goes on with each output in turn. The input settles once they all have, and is retried or
         dead-lettered whole. No output means filtered."""
-        return self._then(self._step(FLAT_MAP, fn, record, {}))
+        return self._then_call(FLAT_MAP, "flat_map", fn, record)
 
     @overload
     def peek(self, fn: Callable[[T], object]) -> "Stream[T]": ...
@@ -157,7 +159,7 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
     def peek(self, fn: Callable[[Record[T]], object], *, record: Yes) -> "Stream[T]": ...
     def peek(self, fn: Any, *, record: bool = False) -> "Stream[T]":
         """Calls `fn` and goes on with the same value. If it raises, the record fails."""
-        return self._then(self._step(PEEK, fn, record, {}))
+        return self._then_call(PEEK, "peek", fn, record)
 
     @overload
     def when(
@@ -213,6 +215,7 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
         return self._pipeline(draft)
 
     def _pipeline(self, draft: Draft) -> Pipeline:
+        """A lone stream is a consumer with one route, which leaves all settings to the consumer."""
         return Pipeline(make_plan(self._config, draft.settings, [replace(draft, settings={})]))
 
     def to_console(self) -> Pipeline:
@@ -284,7 +287,8 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
         repeats only those that failed. With `best_effort`, a sink's failure is only logged."""
         if not sinks:
             raise ConfigError("to_multi needs at least one sink.")
-        return self._end(Sinks([terminals.sink(sink) for sink in sinks], True, best_effort))
+        specs = [terminals.sink(sink) for sink in sinks]
+        return self._end(Sinks(specs, several=True, best_effort=best_effort))
 
     def to_handlers(
         self,

@@ -1,7 +1,7 @@
 """The topics that a source reads."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kpipe.arguments import topic_name
@@ -31,13 +31,15 @@ class Topics:
         names = [topic_name(item) for item in items if item not in patterns]
         return cls(tuple(dict.fromkeys(names)), tuple(patterns))
 
+    @classmethod
+    def union(cls, parts: Sequence["Topics"]) -> "Topics":
+        names = tuple(name for part in parts for name in part.names)
+        return cls(names, tuple(pattern for part in parts for pattern in part.patterns))
+
     def __contains__(self, topic: str) -> bool:
         if topic in self.names:
             return True
         return topic not in _KAFKAS_OWN and any(p.fullmatch(topic) for p in self.patterns)
-
-    def __or__(self, other: "Topics") -> "Topics":
-        return Topics(self.names + other.names, self.patterns + other.patterns)
 
     def __str__(self) -> str:
         return ", ".join([*self.names, *(f"/{pattern.pattern}/" for pattern in self.patterns)])

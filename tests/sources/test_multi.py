@@ -10,6 +10,20 @@ def to_console(stream):
     return stream.to_console()
 
 
+def save(order):
+    return order["id"]
+
+
+async def save_async(order):
+    return order["id"]
+
+
+@pytest.mark.parametrize("handler", [save, save_async, lambda order: None, kpipe.sink(save)])
+def test_a_handler_in_a_routes_place_is_shown_how_to_become_one(handler):
+    with pytest.raises(kpipe.ConfigError, match=r"route for a.*stream: stream\.to_custom\(fn\)"):
+        kpipe.multi().json("a", handler)
+
+
 def test_each_topic_has_its_own_format_terminal_and_failure_policy(kafka, topic_of, shop):
     orders = [{"id": n, "name": "x"} for n in range(5)]
     refund = shop.Refund(order_id=1)
