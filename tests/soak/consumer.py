@@ -73,7 +73,7 @@ def stream(sink, step):
     return (
         kpipe.json(given.topic, given.configs[sink])
         .pipe(in_drivers_style(step, 0.005))
-        # A pool keeps the most threads that it ever needed. This one is full after a few bursts.
+        # Threads follow the last minute's bursts. A low limit keeps that from hiding a leak.
         .with_concurrency(32)
         .with_timeout(TIMEOUT_SECONDS)
         .with_retry(20, backoff=0.02)

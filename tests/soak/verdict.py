@@ -12,7 +12,7 @@ from statistics import quantiles
 ALLOWED_GROWTH = {
     "RSS, MiB": (0.05, 0),
     "malloc in use, KiB": (0.1, 0),  # with the small blocks that each thread keeps at hand
-    "threads": (0, 4),
+    "threads": (0.2, 4),  # they come with a burst, and end when idle
     "file descriptors": (0, 2),
     "gc objects": (0.05, 0),
     "Python allocations": (0.05, 0),
