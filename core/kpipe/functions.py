@@ -10,6 +10,8 @@ from typing import Any
 
 from kpipe.errors import ConfigError
 
+_LOADS_CONSTANT = "LOAD_CONST", "LOAD_COMMON_CONSTANT"  # the second is how 3.15 loads None
+
 
 def _without_partials(fn: Any) -> Any:
     while isinstance(fn, functools.partial):
@@ -39,7 +41,7 @@ def returns_only_none(fn: object) -> bool:
         if at.opname == "RETURN_CONST":
             returned.append(at.argval)
         elif at.opname == "RETURN_VALUE":
-            is_constant = before.opname == "LOAD_CONST" and not at.is_jump_target
+            is_constant = before.opname in _LOADS_CONSTANT and not at.is_jump_target
             returned.append(before.argval if is_constant else at)
     return bool(returned) and all(value is None for value in returned)
 
