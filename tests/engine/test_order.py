@@ -47,7 +47,7 @@ def test_commit_waits_at_the_first_unsettled_record(source, probe, start):
 
 def test_keyless_records_keep_partition_order_with_one_warning(source, probe, caplog):
     topic = source(2).fill(range(400), key=None, partition=lambda n: n % 2)
-    sink = probe(delay=lambda _: 0.002)
+    sink = probe(delay=lambda _: 0 if logged(caplog, '"parallel"') else 0.05)
     topic.stream().to_custom(sink).run(until_caught_up=True)
 
     assert (len(sink.done), sink.lanes_out_of_order(), sink.overlaps) == (400, [], [])

@@ -26,6 +26,7 @@ _REVIEW_SECONDS = 0.01
 _TURN_REVIEW_SECONDS = 0.1
 _DRY_SECONDS = 0.5
 _KEYLESS_BACKLOG = 100
+_KEYLESS_SECONDS = 0.5
 
 
 class Poller:
@@ -201,12 +202,19 @@ class Poller:
         self._turns.review(behind, self._scheduler.counts.received_bytes, is_dry, now)
 
     def _warn_of_keyless(self) -> None:
-        for partition in self._scheduler.partitions.values():
-            keyless = partition.lanes.held.get(None)
-            if keyless and len(keyless) >= _KEYLESS_BACKLOG and not self._warned_of_keyless:
-                self._warned_of_keyless = True
-                log.warning(
-                    "%s: the records of %s have no key, so they run one at a time and are queuing. "
-                    'If their order does not matter, use with_processing_mode("parallel").',
-                    *(self._desk.plan.name, partition.id),
-                )
+        with self._desk.lock:
+            began_by = self._desk.clock() - _KEYLESS_SECONDS  # quick records queue for moments too
+            queuing = [
+                partition.id
+                for partition in self._scheduler.partitions.values()
+                if (keyless := partition.lanes.held.get(None))
+                and len(keyless) >= _KEYLESS_BACKLOG
+                and keyless[0].since < began_by
+            ]
+        if queuing:
+            self._warned_of_keyless = True
+            log.warning(
+                "%s: the records of %s have no key, so they run one at a time and are queuing. "
+                'If their order does not matter, use with_processing_mode("parallel").',
+                *(self._desk.plan.name, queuing[0]),
+            )
