@@ -16,7 +16,8 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 
-from kpipe.config import connection_config, guarded, refused
+from kpipe.client_callbacks import guarded
+from kpipe.config import connection_config, refused
 from kpipe.decisions.starting import Log
 from kpipe.errors import ConfigError, Unavailable
 from kpipe.offsets import Partition

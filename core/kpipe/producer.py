@@ -14,7 +14,8 @@ from weakref import WeakKeyDictionary
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
 
-from kpipe.config import guarded, is_about_credentials, refused
+from kpipe.client_callbacks import guarded, is_about_credentials
+from kpipe.config import refused
 from kpipe.errors import ConfigError, NotReady, Reject, Unavailable, printable
 from kpipe.message import Header, packed, unpacked
 from kpipe.producer_watch import ProducerWatch

@@ -10,9 +10,10 @@ from typing import Any, Self
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from kpipe.cli.root import Failure
+from kpipe.client_callbacks import guarded
 from kpipe.cluster import QUICK_START, Cluster
 from kpipe.commits import ConsumerCommits, store_over
-from kpipe.config import consumer_config, guarded, refused
+from kpipe.config import consumer_config, refused
 from kpipe.decisions.starting import Log
 from kpipe.errors import Unavailable
 from kpipe.message import Message

@@ -23,7 +23,8 @@ from kpipe.cli.root import Failure
 from kpipe.cli.running import run_to_end
 from kpipe.cli.sender import Sender
 from kpipe.cli.terminal import counted, log_to_stderr, note
-from kpipe.config import connection_config, guarded, with_environment
+from kpipe.client_callbacks import guarded
+from kpipe.config import connection_config, with_environment
 from kpipe.plugins import installed
 from kpipe.topics import Topics
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, Message
 
-from kpipe.config import is_about_credentials
+from kpipe.client_callbacks import is_about_credentials
 from kpipe.engine.assignment import Assignment
 from kpipe.engine.desk import Desk
 from kpipe.engine.membership import Membership

@@ -13,9 +13,10 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaException
 
+from kpipe.client_callbacks import guarded
 from kpipe.cluster import Cluster
 from kpipe.commits import store_over
-from kpipe.config import consumer_config, guarded, refused
+from kpipe.config import consumer_config, refused
 from kpipe.engine.calls import CallPool, complete, pending_future
 from kpipe.engine.chain import is_pending
 from kpipe.engine.inspector import Inspector

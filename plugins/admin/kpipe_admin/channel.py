@@ -14,7 +14,8 @@ from pydantic import ValidationError
 
 from kpipe import ConfigError
 from kpipe.arguments import topic_name
-from kpipe.config import connection_config, guarded
+from kpipe.client_callbacks import guarded
+from kpipe.config import connection_config
 from kpipe.errors import describe
 from kpipe.problems import Problems
 from kpipe_admin.messages import Envelope

@@ -19,7 +19,8 @@ from confluent_kafka import Producer
 import kpipe
 from kpipe.cli.broker import start_broker
 from kpipe.cli.terminal import log_to_stderr, note
-from kpipe.config import guarded, producer_config
+from kpipe.client_callbacks import guarded
+from kpipe.config import producer_config
 from kpipe_admin.fleet import Fleet
 from kpipe_admin.server import serve
 
