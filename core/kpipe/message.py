@@ -98,7 +98,7 @@ def packed(headers: Sequence[Header]) -> Sequence[Header] | bytes:
     the broker, those of many headers cost more in memory and collections than all else."""
     if len(headers) > FEW_HEADERS:
         with suppress(ValueError):  # a subclass of str or bytes
-            return marshal.dumps(headers, 2)  # later versions look for repeats, slowly
+            return marshal.dumps(list(headers), 2)  # later versions look for repeats, slowly
     return headers
 
 
