@@ -152,3 +152,32 @@ def test_one_signal_drains_every_pipeline_with_a_hook(source, program):
     service.process.terminate()
     assert service.process.wait(20) == 0
     assert sorted(service.lines()) == ["a stopped None", "b stopped None", "started"]
+
+
+def test_process_that_was_frozen_past_its_session_leaves_its_records_to_the_new_owner(
+    source, program, start, async_probe, tmp_path
+):
+    topic = source().fill(range(2000), key="one")
+    frozen = program(
+        topic,
+        """
+        def sink(n):
+            if not os.path.exists(os.environ["THAWED"]):  # from then on it would race ahead
+                time.sleep(0.05)
+            say(n)
+
+        stream.on_revoked(lambda _: say("lost")).to_custom(sink).run()
+        """,
+        THAWED=str(tmp_path / "thawed"),
+        KPIPE_KAFKA_SESSION_TIMEOUT_MS="2000",
+        KPIPE_KAFKA_HEARTBEAT_INTERVAL_MS="200",
+    )
+    frozen.wait_for("10")
+    frozen.process.send_signal(signal.SIGSTOP)
+    start(topic.stream().to_custom(async_probe()))
+    topic.wait_for_commit()
+    before = len(frozen.lines())
+    (tmp_path / "thawed").touch()
+    frozen.process.send_signal(signal.SIGCONT)
+    frozen.wait_for("lost")
+    assert frozen.lines().index("lost") - before <= 2

@@ -197,6 +197,10 @@ class Dispatcher:
         none_at_hand = now >= self.breaker.next_probe_at and self.next_start(now) == inf
         return self.has_jobs() or bool(self._set_aside) or not (self.wants_probe or none_at_hand)
 
+    def hold(self, route: RouteState, until: float) -> None:
+        route.held_until = max(route.held_until, until)
+        self.careful = self.alert = True
+
     def reconsider(self, now: float) -> None:
         """Lists again the partitions whose gate has opened."""
         for partition in [p for p in self._set_aside if p.draining or not self._is_gated(p, now)]:

@@ -87,9 +87,7 @@ class Judge:
         delay = outage_delay(history.outages, self._random)
         if isinstance(failure.error, Unavailable) and (asked := failure.error.retry_after):
             delay = asked
-            route = job.partition.route
-            route.held_until = max(route.held_until, now + delay)
-            self._dispatcher.careful = True
+            self._dispatcher.hold(job.partition.route, now + delay)
         _, until = self.outages.get(failure.step, (None, now))
         self.outages[failure.step] = failure.error, max(until, now + delay + _OUTAGE_MEMORY_SECONDS)
         message = f"{failure.step} is unavailable, and records wait: {describe(failure.error)}"

@@ -23,7 +23,7 @@ class RouteState:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.batchers: list[Batcher] = []
-        self.held_until = 0.0  # by a retry_after
+        self.held_until = 0.0  # by a retry_after, or after the process was frozen
         self.deadlines: dict[Job | Batch, float] = {}  # of timed attempts, soonest first
         self.allows_streaks = False  # nothing needs a job for each record
         self.chain: Any = None  # the workers' business

@@ -1,6 +1,7 @@
 """The one door to the decisions: partitions come and go, records arrive, time passes."""
 
 from collections.abc import Collection, Sequence
+from math import inf
 from random import Random
 
 from kpipe.decisions.batch_outcome import BatchOutcome
@@ -16,6 +17,9 @@ from kpipe.decisions.tasks import CLOSING, HANDED_OVER, OVER, RUNNING, Batch, Ch
 from kpipe.message import Message
 from kpipe.offsets import Partition
 
+# Time for the client to find that its session has run out, and for the poller to hear of it.
+_THAW_SECONDS = 2.0
+
 
 class Scheduler:
     """Whoever uses it calls `catch_up` first. A worker calls `take`, runs the task, and reports
@@ -28,6 +32,8 @@ class Scheduler:
         self.counts = Counts()
         self.effects: list[Effect] = []
         self.judge = Judge(dispatcher, self.counts, self.effects, random)
+        self.longest_silence = inf  # a process that was frozen for longer may have lost partitions
+        self._heard_at = inf
         self._streak: Streak | None = None
         self._mode = mode
         self._settlement = Settlement(dispatcher, self.judge, self.counts, self.effects)
@@ -55,6 +61,11 @@ class Scheduler:
             if streak.reached:
                 self.dispatcher.start_clock(streak.job, streak.job.partition.route, now)
         self._dealer.collect(now)
+        if now - self._heard_at > self.longest_silence:
+            # Records that it holds would run after the next owner's newer ones.
+            for route in self.dispatcher.routes:
+                self.dispatcher.hold(route, now + _THAW_SECONDS)
+        self._heard_at = now
 
     def finish_chore(self, chore: Chore, dropped: bool) -> None:
         chore.stage = OVER
