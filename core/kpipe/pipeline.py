@@ -66,6 +66,8 @@ class Pipeline:
         `on_start` is handed the `Handle`, on this thread.
         """
         owns_process = threading.current_thread() is threading.main_thread()
+        if owns_process:
+            process.limit_arenas()
         with ExitStack() as stack:
             run = self._launch(None, until_caught_up, owns_process)
             handle = stack.enter_context(Handle(run))

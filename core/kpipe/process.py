@@ -1,8 +1,9 @@
-"""What kpipe changes in a process that it has been given: signals, the collector, the exit."""
+"""What kpipe changes in a process that it has been given: signals, memory, the exit."""
 
 import gc
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,6 +15,7 @@ from typing import Any, Self
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 _BYTES_BETWEEN_COLLECTIONS = 256 << 20
 _MOST_SHARE_OF_TIME = 0.01
+_M_ARENA_MAX, _MOST_ARENAS = -8, 4
 
 
 class _Listener:
@@ -66,6 +68,17 @@ def stop_on_signals(
     Once `until` is done, signals go to the handlers from before. Returns what puts those back.
     """
     return _Listener(stop, abandon, until).restore
+
+
+def limit_arenas() -> None:
+    """glibc gives threads up to eight arenas for each core, and each keeps some 10 MiB once it
+    has used that. The client makes a new thread whenever a broker returns, so all would fill."""
+    is_chosen = "MALLOC_ARENA_MAX" in os.environ or "arena" in os.environ.get("GLIBC_TUNABLES", "")
+    if sys.platform == "linux" and not is_chosen:
+        import ctypes
+
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has none
+            mallopt(_M_ARENA_MAX, _MOST_ARENAS)
 
 
 class RelaxedCollector:

@@ -107,11 +107,16 @@ def sample(handles):
 
 faulthandler.register(signal.SIGUSR1)
 logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-signal.signal(signal.SIGTERM, lambda *_: events.update(["SIGTERM"]))
 to_kafka = stream("kafka", screen_for_kafka).to_kafka(given.output_topic)
 to_batch = stream("batch", screen).to_batch(in_drivers_style(write, 0.05), size=100, max_age=0.1)
-with to_kafka.start() as first, to_batch.start() as second:
-    while not (events["SIGTERM"] or first.error or second.error):  # leaving the block raises it
-        print(json.dumps(sample([first, second])), flush=True)
-        if select.select([sys.stdin], [], [], 1)[0]:
-            os._exit(1)  # the parent has gone
+
+
+def watch(first):
+    with to_batch.start() as second:
+        while not (second.error or first.await_shutdown(0)):  # leaving the block raises the error
+            print(json.dumps(sample([first, second])), flush=True)
+            if select.select([sys.stdin], [], [], 1)[0]:
+                os._exit(1)  # the parent has gone
+
+
+to_kafka.run(on_start=watch)  # which owns the process, and stops at SIGTERM
