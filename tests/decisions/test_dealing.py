@@ -3,8 +3,9 @@
 import pytest
 
 import kpipe
+from kpipe.decisions.batches import Batcher
 from kpipe.decisions.policy import Policy
-from kpipe.decisions.tasks import Failure
+from kpipe.decisions.tasks import Delivery, Failure
 from tests.decisions.rig import Rig
 
 
@@ -82,3 +83,19 @@ def test_a_partition_with_nothing_running_comes_first_after_many_deals():
     table.assign(4)
     table.admit(4, [(0, b"key")])
     assert table.take() == (4, 0)
+
+
+def test_a_batch_that_has_returned_does_not_time_out_while_its_worker_waits_for_the_lock():
+    rig = Rig(policy=Policy(timeout=1))
+    batcher = Batcher(rig.route, 1, 0)
+    rig.scheduler.dispatcher.batchers.append(batcher)
+    ledger = rig.assign(0)
+    rig.admit(0, [(0, b"key")])
+    job = rig.running[rig.take()]
+    job.open_outputs().pending.append(Delivery(job, "sink", None, batcher))
+    rig.finish((0, 0))
+    batch = rig.scheduler.take(rig.now)
+    batch.has_returned = True
+    rig.wait(2)
+    rig.scheduler.finish_batch(batch, {}, rig.now)
+    assert (rig.scheduler.counts.errors, ledger.position().offset) == (0, 1)

@@ -74,7 +74,7 @@ class Batcher:
             part = [o for o in batch.parts.pop() if o.job.stage == HANDED_OVER and not o.answered]
             if part:
                 batch.parts.append(part)
-                batch.sending, batch.stage = part, RUNNING
+                batch.sending, batch.stage, batch.has_returned = part, RUNNING, False
                 self.running.add(batch)
                 return batch
             self.proceed(batch)

@@ -168,8 +168,9 @@ class Scheduler:
     def _time_out(self, task: Job | Batch, route: RouteState, now: float) -> None:
         error = TimeoutError(f"the attempt took longer than {route.policy.timeout:g} s")
         if isinstance(task, Batch):
-            self.effects.append(Cancel(task))
-            self._batches.time_out(task, error, now)
+            if not task.has_returned:  # else its worker is only waiting for the lock
+                self.effects.append(Cancel(task))
+                self._batches.time_out(task, error, now)
             return
         if task.stage == RUNNING:
             self._cut_off(task)

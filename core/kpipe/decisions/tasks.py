@@ -169,6 +169,7 @@ class Batch:
         self.sending: list[Delivery] = []  # the part that its latest call was for
         self.lanes = lanes
         self.stage = WAITING
+        self.has_returned = False  # its worker may set this without the lock
         self.resent = False
         self.fruitless_splits = 0
         self.after_return: Callable[[], None] | None = None  # set when its call times out

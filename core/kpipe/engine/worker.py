@@ -193,6 +193,8 @@ class Worker:
         if type(task) is Job:
             task.passed = outcome
             driver.dispatcher.ended.append(task)
+        elif type(task) is Batch:
+            task.has_returned = True
         last_streak, self._streak = self._streak, None
         if not lock.acquire(False):
             self._wait_for_lock()
