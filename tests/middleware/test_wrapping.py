@@ -5,6 +5,7 @@ import threading
 import pytest
 
 import kpipe
+from tests.bed.waiting import wait_until
 
 
 def plain(name, seen):
@@ -157,3 +158,25 @@ def test_returning_the_record_instead_of_passing_it_on_stops_the_pipeline(number
     with pytest.raises(kpipe.PipelineError, match="Pass it to call_next") as raised:
         stream.to_custom(print).run(until_caught_up=True)
     assert "kpipe skip" not in str(raised.value)
+
+
+@pytest.mark.parametrize("beside_loop", [False, True])
+def test_call_next_raises_if_the_attempt_timed_out_before_the_sink(numbers, beside_loop):
+    timed_out, seen = threading.Event(), []
+
+    def audit(record, call_next):
+        try:
+            call_next(record)
+        except BaseException:
+            seen.append("given up")
+            raise
+        seen.append("delivered")
+
+    async def passes(number):
+        return number
+
+    stream = numbers(1).use(audit).peek(lambda _: timed_out.wait(20))
+    stream = stream.pipe(passes) if beside_loop else stream
+    stream = stream.with_timeout(0.1).on_failed(lambda _: timed_out.set()).skip_failed()
+    stream.to_custom(seen.append).run(until_caught_up=True)
+    assert wait_until(lambda: seen) == ["given up"]

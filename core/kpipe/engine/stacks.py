@@ -3,12 +3,12 @@
 import asyncio
 import contextvars
 from collections.abc import Callable, Coroutine, Sequence
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from functools import partial
 from inspect import isawaitable
 from typing import Any
 
-from kpipe.decisions.tasks import Job
+from kpipe.decisions.tasks import RUNNING, Job
 from kpipe.engine.calls import CallPool, run_to_end
 from kpipe.engine.instances import Instances, Layer
 from kpipe.errors import ConfigError
@@ -54,6 +54,12 @@ def _check_result(result: object) -> None:
         raise ConfigError("A middleware that returns an awaitable must be an async def.")
 
 
+def _refuse_if_given_up(job: Job) -> None:
+    """The chain stops short for such a job, which must not look like a record that was filtered."""
+    if job.stage != RUNNING:
+        raise CancelledError("the attempt timed out, or was cut off by a stop or a rebalance")
+
+
 class _Stack:
     def __init__(self, rest: Rest) -> None:
         self._rest = rest
@@ -77,12 +83,17 @@ class _Stack:
     def _innermost(self, record: Record[Any]) -> Any:
         job = self._current(record)
         step = job.step
-        self._passed |= run_to_end(self._rest(job, record))
+        passed = run_to_end(self._rest(job, record))
+        if not passed:
+            _refuse_if_given_up(job)
+        self._passed |= passed
         job.step = step  # what fails from here on is the middleware's doing
 
     async def _await_rest(self, job: Job, record: Record[Any]) -> bool:
         step = job.step
         passed = await self._rest(job, record)
+        if not passed:
+            _refuse_if_given_up(job)
         job.step = step
         return passed
 
