@@ -82,7 +82,10 @@ class TopicFormat:
             + ["--container"] * self.container
         ):
             return f"Check {' and '.join(given)}. Alone, --format bytes shows any value."
-        return "They were read as JSON. For text give --format string, or else --format bytes."
+        return (
+            "They were read as JSON. For text give --format string, for Avro or Protobuf that "
+            "format with --schema or --registry, or else --format bytes."
+        )
 
     def _own_options(self) -> dict[str, Any]:
         given = {"schema": self.schema, "message": self.message, "container": self.container}
