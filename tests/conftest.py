@@ -35,7 +35,9 @@ def kafka(request, tmp_path_factory):
         if not address.exists():
             # Never closed, as other workers may still need it when this one has run its last
             # test. It ends with this process, which xdist keeps until the run is over.
-            broker = request.config.stash[SHARED_BROKER] = _start_or_skip(KafkaBroker("1g"))
+            # It is never killed, and with a short session a busy machine would get it fenced.
+            patient = KafkaBroker("1g", broker_session_timeout_ms=60_000)
+            broker = request.config.stash[SHARED_BROKER] = _start_or_skip(patient)
             address.write_text(broker.bootstrap_servers)
     return Cluster(address.read_text())
 
