@@ -14,6 +14,7 @@ from typing import Any, Self
 # At the default of a few hundred, the collector walks every record in flight again and again.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 _BYTES_BETWEEN_COLLECTIONS = 256 << 20
+_SECONDS_BETWEEN_COLLECTIONS = 60.0
 _MOST_SHARE_OF_TIME = 0.01
 _M_ARENA_MAX, _MOST_ARENAS = -8, 4
 
@@ -83,23 +84,27 @@ def limit_arenas() -> None:
 
 class RelaxedCollector:
     """Python collects by the count of objects, and a record's value is few objects however large.
-    So while collections are rare, they also follow the bytes that have come in."""
+    So while collections are rare, they also follow the bytes that have come in, and the time."""
 
     def __enter__(self) -> Self:
         self._before = first, *older = gc.get_threshold()
         gc.set_threshold(first and max(first, _ALLOCATIONS_BETWEEN_COLLECTIONS), *older)
         self._bytes_at_last = 0
-        self._not_before = 0.0
+        self._not_before = self._last_at = monotonic()
         return self
 
     def __exit__(self, *_: object) -> None:
         gc.set_threshold(*self._before)
 
     def collect_if_due(self, received_bytes: int) -> None:
-        is_due = received_bytes - self._bytes_at_last >= _BYTES_BETWEEN_COLLECTIONS
-        if is_due and gc.isenabled() and (started := monotonic()) >= self._not_before:
+        started = monotonic()
+        is_due = (
+            received_bytes - self._bytes_at_last >= _BYTES_BETWEEN_COLLECTIONS
+            or started - self._last_at >= _SECONDS_BETWEEN_COLLECTIONS
+        )
+        if is_due and gc.isenabled() and started >= self._not_before:
             gc.collect()
-            self._bytes_at_last = received_bytes
+            self._bytes_at_last, self._last_at = received_bytes, started
             self._not_before = started + (monotonic() - started) / _MOST_SHARE_OF_TIME
 
 

@@ -4,6 +4,7 @@ import weakref
 import pytest
 
 import kpipe
+from kpipe import process
 
 
 class Value:
@@ -32,3 +33,15 @@ def test_failed_records_are_freed_without_the_collector(kafka, batched):
         assert len(alive) < 20
     finally:
         gc.enable()
+
+
+def test_a_quiet_process_still_collects_its_cycles(monkeypatch):
+    with process.RelaxedCollector() as collector:
+        cycle = Value()
+        cycle.itself, alive = cycle, weakref.ref(cycle)
+        del cycle
+        collector.collect_if_due(0)
+        assert alive() is not None
+        monkeypatch.setattr(process, "_SECONDS_BETWEEN_COLLECTIONS", 0)
+        collector.collect_if_due(0)
+        assert alive() is None
