@@ -154,8 +154,16 @@ def test_one_signal_drains_every_pipeline_with_a_hook(source, program):
     assert sorted(service.lines()) == ["a stopped None", "b stopped None", "started"]
 
 
+@pytest.mark.parametrize(
+    "protocol",
+    [
+        {"session.timeout.ms": "2000", "heartbeat.interval.ms": "200"},
+        {"group.protocol": "consumer"},
+    ],
+    ids=["classic", "kip848"],
+)
 def test_process_that_was_frozen_past_its_session_leaves_its_records_to_the_new_owner(
-    source, program, start, async_probe, tmp_path
+    source, program, start, async_probe, tmp_path, protocol
 ):
     topic = source().fill(range(2000), key="one")
     frozen = program(
@@ -169,12 +177,11 @@ def test_process_that_was_frozen_past_its_session_leaves_its_records_to_the_new_
         stream.on_revoked(lambda _: say("lost")).to_custom(sink).run()
         """,
         THAWED=str(tmp_path / "thawed"),
-        KPIPE_KAFKA_SESSION_TIMEOUT_MS="2000",
-        KPIPE_KAFKA_HEARTBEAT_INTERVAL_MS="200",
+        **{f"KPIPE_KAFKA_{key.upper().replace('.', '_')}": text for key, text in protocol.items()},
     )
     frozen.wait_for("10")
     frozen.process.send_signal(signal.SIGSTOP)
-    start(topic.stream().to_custom(async_probe()))
+    start(topic.stream(protocol).to_custom(async_probe()))
     topic.wait_for_commit()
     before = len(frozen.lines())
     (tmp_path / "thawed").touch()
