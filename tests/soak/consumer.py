@@ -12,8 +12,10 @@ import os
 import select
 import signal
 import sys
+import threading
 import time
 from collections import Counter
+from contextlib import ExitStack
 from random import Random
 from types import SimpleNamespace
 
@@ -111,12 +113,18 @@ to_kafka = stream("kafka", screen_for_kafka).to_kafka(given.output_topic)
 to_batch = stream("batch", screen).to_batch(in_drivers_style(write, 0.05), size=100, max_age=0.1)
 
 
-def watch(first):
-    with to_batch.start() as second:
-        while not (second.error or first.await_shutdown(0)):  # leaving the block raises the error
-            print(json.dumps(sample([first, second])), flush=True)
-            if select.select([sys.stdin], [], [], 1)[0]:
-                os._exit(1)  # the parent has gone
+def watch(first, second):
+    while not (second.error or first.await_shutdown(0)):
+        print(json.dumps(sample([first, second])), flush=True)
+        if select.select([sys.stdin], [], [], 1)[0]:
+            os._exit(1)  # the parent has gone
+    first.stop()
 
 
-to_kafka.run(on_start=watch)  # which owns the process, and stops at SIGTERM
+def start_the_rest(first):
+    second = stack.enter_context(to_batch.start())  # leaving it raises its error
+    threading.Thread(target=watch, args=[first, second], daemon=True).start()
+
+
+with ExitStack() as stack:
+    to_kafka.run(on_start=start_the_rest)  # which owns the process, and stops at SIGTERM
