@@ -75,11 +75,16 @@ def limit_arenas() -> None:
     """glibc gives threads up to eight arenas for each core, and each keeps some 10 MiB once it
     has used that. The client makes a new thread whenever a broker returns, so all would fill."""
     is_chosen = "MALLOC_ARENA_MAX" in os.environ or "arena" in os.environ.get("GLIBC_TUNABLES", "")
-    if sys.platform == "linux" and not is_chosen:
+    if not is_chosen:
+        _ask_glibc("mallopt", _M_ARENA_MAX, _MOST_ARENAS)
+
+
+def _ask_glibc(function: str, *arguments: int) -> None:
+    if sys.platform == "linux":
         import ctypes
 
-        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has none
-            mallopt(_M_ARENA_MAX, _MOST_ARENAS)
+        if call := getattr(ctypes.CDLL(None), function, None):  # musl lacks these
+            call(*arguments)
 
 
 class RelaxedCollector:
@@ -90,7 +95,7 @@ class RelaxedCollector:
         self._before = first, *older = gc.get_threshold()
         gc.set_threshold(first and max(first, _ALLOCATIONS_BETWEEN_COLLECTIONS), *older)
         self._bytes_at_last = 0
-        self._not_before = self._last_at = monotonic()
+        self._not_before = self._tidied_at = monotonic()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -98,13 +103,14 @@ class RelaxedCollector:
 
     def collect_if_due(self, received_bytes: int) -> None:
         started = monotonic()
-        is_due = (
-            received_bytes - self._bytes_at_last >= _BYTES_BETWEEN_COLLECTIONS
-            or started - self._last_at >= _SECONDS_BETWEEN_COLLECTIONS
-        )
+        is_time = started - self._tidied_at >= _SECONDS_BETWEEN_COLLECTIONS
+        is_due = is_time or received_bytes - self._bytes_at_last >= _BYTES_BETWEEN_COLLECTIONS
         if is_due and gc.isenabled() and started >= self._not_before:
             gc.collect()
-            self._bytes_at_last, self._last_at = received_bytes, started
+            self._bytes_at_last = received_bytes
+            if is_time:  # the client's buffers leave holes, which glibc would keep
+                _ask_glibc("malloc_trim", 0)
+                self._tidied_at = started
             self._not_before = started + (monotonic() - started) / _MOST_SHARE_OF_TIME
 
 
