@@ -1,5 +1,6 @@
 """Asks the brokers about topics and their logs, on a connection that joins no group."""
 
+import sys
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
@@ -82,7 +83,7 @@ class Cluster:
                 if error.args[0].code() not in _MISSING:
                     raise _unavailable(error) from None
             else:
-                topic_id = str(about.topic_id)
+                topic_id = _take_topic_id(about)
                 found[name] = Topic(
                     None if topic_id == _NO_TOPIC_ID else topic_id, len(about.partitions)
                 )
@@ -175,6 +176,18 @@ class Cluster:
             return future.result(2 * self._timeout)
         except TimeoutError:
             raise Unavailable("the brokers do not answer") from None
+
+
+def _take_topic_id(description: Any) -> str:
+    """confluent-kafka 2.16 never releases a description's id. A pipeline asks twice a second, which
+    would leak tens of MB a day for each topic."""
+    topic_id, description.topic_id = description.topic_id, None
+    unshared = object()
+    if sys.getrefcount(topic_id) == sys.getrefcount(unshared) + 1:
+        import ctypes
+
+        ctypes.pythonapi.Py_DecRef(ctypes.py_object(topic_id))
+    return str(topic_id)
 
 
 def _unavailable(error: KafkaException) -> Unavailable:

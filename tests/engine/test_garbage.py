@@ -1,10 +1,13 @@
 import gc
 import weakref
+from contextlib import closing
 
 import pytest
+from confluent_kafka import Uuid
 
 import kpipe
 from kpipe import process
+from kpipe.cluster import Cluster
 
 
 class Value:
@@ -45,3 +48,12 @@ def test_a_quiet_process_still_collects_its_cycles(monkeypatch):
         monkeypatch.setattr(process, "_SECONDS_BETWEEN_COLLECTIONS", 0)
         collector.collect_if_due(0)
         assert alive() is None
+
+
+def test_asking_about_a_topic_leaks_nothing(kafka):
+    topic = kafka.topic()
+    with closing(Cluster(kafka.config())) as cluster:
+        ids = {cluster.describe([topic])[topic].id for _ in range(200)}
+    gc.collect()
+    assert len(ids) == 1
+    assert sum(type(each) is Uuid and str(each) in ids for each in gc.get_objects()) == 0
