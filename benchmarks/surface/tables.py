@@ -57,7 +57,7 @@ def rate_row(cell, measured):
         "" if limit is None else f"{number(limit)} ({source})",
         f"{number(peers[peer])} ({peer})" if peer else "",
         "" if limit is None else f"{ratio(limit):.2f}",
-        f"{ratio(peers[peer]):.2f}" if peer else "",
+        f"{ratio(peers[peer]):.2f}" if peer and peers[peer] else "",
         (number(cpu["kpipe"]) if cpu else "")
         + (f" ({number(cpu['bare'])})" if "bare" in cpu else ""),
         "not measured" if limit is None else verdict(ratio(limit) >= LEAST_SHARE),
