@@ -23,7 +23,7 @@ log = logging.getLogger("kpipe")
 # How long a worker may run record after record, with no other getting a turn, before it rests.
 SPRINT_SECONDS = 0.002
 _STREAK_SECONDS = 0.001
-_SHORTEST_STREAK = 16  # for fewer records, dealing costs less
+_SHORTEST_STREAK = 32  # for fewer records, dealing costs less
 _LONGEST_STREAK = 256
 _FIRST_LOCK_PAUSE_SECONDS = 0.00002
 _LONGEST_LOCK_PAUSE_SECONDS = 0.002
@@ -232,7 +232,9 @@ class Worker:
             return None
         job.worker = self
         if driver.last is not self:
-            driver.last, self._reach = self, 0
+            driver.last, self._reach = self, self._reach // 2
+        elif self._reach < _LONGEST_STREAK:
+            self._reach += 1
         if driver.timers:
             self._report_time(driver.desk.clock(), 1)
         return job
