@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from kpipe import process
 from kpipe.errors import ConfigError
 from kpipe.handle import Handle
+from kpipe.memory import RelaxedCollector, TrimmedHeap
 from kpipe.plan import Plan
 from kpipe.status import Metrics
 
@@ -66,20 +67,21 @@ class Pipeline:
         `on_start` is handed the `Handle`, on this thread.
         """
         owns_process = threading.current_thread() is threading.main_thread()
-        if owns_process:
-            process.limit_arenas()
         with ExitStack() as stack:
+            if owns_process:
+                heap = stack.enter_context(TrimmedHeap())  # before any thread has an arena
+                collector = stack.enter_context(RelaxedCollector())
             run = self._launch(None, until_caught_up, owns_process)
             handle = stack.enter_context(Handle(run))
             if owns_process:
                 stack.callback(process.stop_on_signals(run.desk.stop, run.abandon))
-                collector = stack.enter_context(process.RelaxedCollector())
             run.clients_made.result()
             if on_start is not None:
                 on_start(handle)
             while not handle.await_shutdown(0.5):  # Windows runs no handler during a wait
                 if owns_process:
                     collector.collect_if_due(run.desk.scheduler.counts.received_bytes)
+                    heap.trim_if_due()
         return handle.metrics()
 
     def start(self, *, shutdown_hook: bool = False, until_caught_up: bool = False) -> Handle:

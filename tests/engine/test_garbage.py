@@ -1,4 +1,8 @@
 import gc
+import os
+import platform
+import subprocess
+import sys
 import weakref
 from contextlib import closing
 
@@ -6,7 +10,7 @@ import pytest
 from confluent_kafka import Uuid
 
 import kpipe
-from kpipe import process
+from kpipe import memory
 from kpipe.cluster import Cluster
 
 
@@ -39,13 +43,13 @@ def test_failed_records_are_freed_without_the_collector(kafka, batched):
 
 
 def test_a_quiet_process_still_collects_its_cycles(monkeypatch):
-    with process.RelaxedCollector() as collector:
+    with memory.RelaxedCollector() as collector:
         cycle = Value()
         cycle.itself, alive = cycle, weakref.ref(cycle)
         del cycle
         collector.collect_if_due(0)
         assert alive() is not None
-        monkeypatch.setattr(process, "_SECONDS_BETWEEN_COLLECTIONS", 0)
+        monkeypatch.setattr(memory, "_SECONDS_BETWEEN_COLLECTIONS", 0)
         collector.collect_if_due(0)
         assert alive() is None
 
@@ -57,3 +61,35 @@ def test_asking_about_a_topic_leaks_nothing(kafka):
     gc.collect()
     assert len(ids) == 1
     assert sum(type(each) is Uuid and str(each) in ids for each in gc.get_objects()) == 0
+
+
+_FREE_A_BURST = """
+import threading, psutil
+from kpipe import memory
+
+def burst_then_quiet():
+    blocks = [b"x" * 100_000 for _ in range(300)]
+    del blocks
+    spare = psutil.Process().memory_info().rss
+    for _ in range(2):
+        heap.trim_if_due()
+        b"x" * len(str(spare)) * 10_000
+    print((spare - psutil.Process().memory_info().rss) >> 20)
+
+memory._SECONDS_BETWEEN_TRIMS = memory._TRIMMING_SECONDS = 0
+with memory.TrimmedHeap() as heap:
+    thread = threading.Thread(target=burst_then_quiet)
+    thread.start()
+    thread.join()
+"""
+
+
+@pytest.mark.parametrize(
+    ("chosen", "is_returned"), [({}, True), ({"MALLOC_TRIM_THRESHOLD_": "1000000000"}, False)]
+)
+def test_memory_from_a_threads_burst_is_returned_unless_the_user_keeps_it(chosen, is_returned):
+    if platform.libc_ver()[0] != "glibc":
+        pytest.skip("it needs glibc")
+    command = [sys.executable, "-c", _FREE_A_BURST]
+    returned_mib = int(subprocess.check_output(command, env=os.environ | chosen))
+    assert (returned_mib > 20) == is_returned

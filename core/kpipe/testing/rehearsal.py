@@ -16,11 +16,11 @@ from kpipe.engine.run import tell
 from kpipe.engine.workshop import Workshop
 from kpipe.errors import ConfigError, Reject, describe
 from kpipe.layers import Layers
+from kpipe.memory import RelaxedCollector
 from kpipe.message import Message
 from kpipe.offsets import Partition, Position
 from kpipe.pipeline import Pipeline
 from kpipe.plan import Plan
-from kpipe.process import RelaxedCollector
 from kpipe.record import Record
 from kpipe.testing.fast_clock import FastClock
 from kpipe.testing.inputs import as_message, as_records
