@@ -140,11 +140,7 @@ class Record(Generic[T_co]):
     @property
     def timestamp(self) -> datetime | None:
         """An aware time; `None` if the record has none, or one past the year 9999."""
-        millis = self.timestamp_ms
-        try:
-            return None if millis is None else _EPOCH + timedelta(milliseconds=millis)
-        except OverflowError:
-            return None
+        return time_of(self.timestamp_ms)
 
     @property
     def output_index(self) -> int:
@@ -217,6 +213,13 @@ class Record(Generic[T_co]):
 
     def __repr__(self) -> str:
         return f"Record({self.place}, key={self._key!r}, value={self._value!r})"
+
+
+def time_of(millis: int | None) -> datetime | None:
+    try:
+        return None if millis is None else _EPOCH + timedelta(milliseconds=millis)
+    except OverflowError:
+        return None
 
 
 def record_of(message: Message, value: U, envelope: Record[Any] | None = None) -> Record[U]:

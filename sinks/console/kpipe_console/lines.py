@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from itertools import repeat
 from json.encoder import encode_basestring as _quote
 from typing import Any
@@ -18,6 +19,7 @@ import orjson
 from kpipe import TOMBSTONE, Record, Reject
 from kpipe.errors import describe
 from kpipe.models import is_message, is_model, protobuf_format
+from kpipe.record import time_of
 from kpipe_json.writing import is_surely_finite
 
 _ONLY_PLAIN_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
@@ -27,19 +29,25 @@ _ONLY_PLAIN_TYPES |= orjson.OPT_PASSTHROUGH_SUBCLASS
 def line(record: Record[Any]) -> str:
     """The record, without a line end. A tombstone has `"tombstone":true` in place of a value."""
     try:
-        headers = _show(record.headers)
+        headers = _items(pairs) if (pairs := record.headers) else "[]"
     except Reject as error:
         headers = _tagged("unreadable", str(error))
-    value = '"tombstone":true' if record.value is TOMBSTONE else f'"value":{_part(record.value)}'
+    key, value = record.key, record.value
     text = (
         f'{{"topic":{_quote(record.topic)},"partition":{record.partition},"offset":{record.offset},'
-        f'"timestamp":{_show(record.timestamp or record.timestamp_ms)},"key":{_part(record.key)},'
-        f'"headers":{headers},{value}}}'
+        f'"timestamp":{_time(record.timestamp_ms)},'
+        f'"key":{_bytes(key) if type(key) is bytes else _part(key)},"headers":{headers},'
+        + ('"tombstone":true}' if value is TOMBSTONE else f'"value":{_part(value)}}}')
     )
     if text.isprintable():
         return text
     # JSON itself lets DEL, the C1 controls and the direction overrides through.
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+
+
+@lru_cache(maxsize=256)  # wherever records are many, they share milliseconds
+def _time(millis: int | None) -> str:
+    return _show(time_of(millis) or millis)
 
 
 def _part(value: object) -> str:
@@ -52,10 +60,15 @@ def _part(value: object) -> str:
 def _by_orjson(value: object) -> str | None:
     """`None` where orjson would refuse something, or might turn NaN into null."""
     try:
-        data = orjson.dumps(value, lambda other: orjson.Fragment(_show(other)), _ONLY_PLAIN_TYPES)
-        return data.decode() if b"null" not in data or is_surely_finite(value) else None
+        data = orjson.dumps(value, _as_fragment, _ONLY_PLAIN_TYPES)
+        text = data.decode()
+        return text if "null" not in text or is_surely_finite(value) else None
     except (TypeError, ValueError, OverflowError):
         return None
+
+
+def _as_fragment(value: object) -> orjson.Fragment:
+    return orjson.Fragment(_show(value))
 
 
 def _show(value: Any) -> str:
