@@ -10,7 +10,7 @@ from kpipe.errors import Reject
 
 Header = tuple[str, bytes | None]
 
-FEW_HEADERS = 8
+FEW_HEADERS = 12
 
 
 class Message(Protocol):
@@ -93,13 +93,27 @@ def read_headers(message: Message) -> Sequence[Header]:
     return unpacked(headers) if headers else ()
 
 
-def packed(headers: Sequence[Header]) -> Sequence[Header] | bytes:
-    """A form for keeping. Each header is three objects, and with thousands of records waiting for
-    the broker, those of many headers cost more in memory and collections than all else."""
-    if len(headers) > FEW_HEADERS:
-        with suppress(ValueError):  # a subclass of str or bytes
-            return marshal.dumps(list(headers), 2)  # later versions look for repeats, slowly
-    return headers
+class _Packer:
+    """Gives headers a form for keeping. Each is three objects, and with thousands of records that
+    wait for the broker, those of many headers cost more in memory and collections than all else."""
+
+    def __init__(self) -> None:
+        # A forwarded record's are packed twice in a row: as they were sent, and as they came.
+        self._last: tuple[list[Header], bytes] = [], b""
+
+    def __call__(self, headers: Sequence[Header]) -> Sequence[Header] | bytes:
+        if len(headers) <= FEW_HEADERS:
+            return headers
+        pairs, last = list(headers), self._last
+        if pairs != last[0]:
+            try:
+                last = self._last = pairs, marshal.dumps(pairs, 2)  # later versions are slower
+            except ValueError:  # a subclass of str or bytes
+                return headers
+        return last[1]
+
+
+packed = _Packer()
 
 
 def unpacked(headers: Sequence[Header] | bytes) -> Sequence[Header]:

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextvars import ContextVar
 from functools import partial
 from operator import itemgetter
+from types import MethodType
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -38,6 +39,8 @@ _CLOSE_SECONDS = 0.5
 _MAKE_WAY_SECONDS = 0.02
 _name = itemgetter(0)
 _ONE_AT_A_TIME = {"batch.num.messages": 1}
+
+_Sent = tuple[Done, Sequence[Header] | bytes | None, int]  # a report has no headers or timestamp
 
 _BAD_RECORD = {
     KafkaError.MSG_SIZE_TOO_LARGE: " See the topic's max.message.bytes.",
@@ -137,7 +140,8 @@ class Producer:
             raise NotReady(self._room_future())
         try:
             sendable, timestamp = _sendable(headers) if headers else None, timestamp_ms or 0
-            report = partial(self._delivered, done, sendable and packed(sendable), timestamp)
+            # A bound method is made in a third of a partial's time.
+            report = MethodType(self._delivered, (done, sendable and packed(sendable), timestamp))
             # By position, which saves a third of the call: no partition, and no second callback.
             client.produce(topic, value, key, -1, report, None, timestamp, sendable)
         except BufferError:
@@ -157,14 +161,8 @@ class Producer:
         finally:
             self._serving.release()
 
-    def _delivered(
-        self,
-        done: Done,
-        headers: Sequence[Header] | bytes | None,
-        timestamp: int,
-        error: KafkaError | None,
-        message: Any,
-    ) -> None:
+    def _delivered(self, sent: _Sent, error: KafkaError | None, message: Any) -> None:
+        done, headers, timestamp = sent
         if error is not None or self._resender.active:
             refused = error is not None and error.code() in _BAD_RECORD
             doubtful = refused or error is None
