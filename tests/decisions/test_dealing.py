@@ -25,7 +25,7 @@ class Table(Rig):
     def begin(self, most):
         """Takes a job, and begins some of those that are dealt after it."""
         jobs, dealt = [self.scheduler.take(self.now)], self.dispatcher.dealt
-        self.scheduler.look_ahead(jobs[0], 0, self.now)
+        self.scheduler.lookahead.lay_out(jobs[0], self.now)
         return jobs + [dealt.popleft() for _ in range(min(most - 1, len(dealt)))]
 
     def end_all(self, jobs, failing=()):
@@ -83,6 +83,19 @@ def test_a_partition_with_nothing_running_comes_first_after_many_deals():
     table.assign(4)
     table.admit(4, [(0, b"key")])
     assert table.take() == (4, 0)
+
+
+@pytest.mark.parametrize("mode", ["key_ordered", "sequential"])
+def test_quick_records_of_one_lane_come_to_run_in_streaks(mode):
+    rig = Rig(mode)
+    rig.route.allows_streaks = True
+    rig.assign(0)
+    rig.admit(0, [(offset, b"key") for offset in range(200)])
+    for _ in range(100):
+        if rig.scheduler.lookahead.lay_out(job := rig.scheduler.take(rig.now), rig.now):
+            return
+        rig.end(job)
+    pytest.fail("every record had a job of its own")
 
 
 def test_a_batch_that_has_returned_does_not_time_out_while_its_worker_waits_for_the_lock():

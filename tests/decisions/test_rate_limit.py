@@ -18,12 +18,33 @@ def backlog(interval, burst):
     return rig
 
 
+def one_by_one(rig):
+    return len(rig.take_all())
+
+
+def in_streaks(rig):
+    rig.route.allows_streaks = True
+    return in_deals(rig)
+
+
+def in_deals(rig):
+    lookahead, count = rig.scheduler.lookahead, 0
+    while job := rig.scheduler.take(rig.now):
+        lookahead.reach = lookahead.deal_size = 100
+        streak, dealt = lookahead.lay_out(job, rig.now), rig.scheduler.dispatcher.dealt
+        count += 1 + len(dealt) + len(list(streak.upcoming if streak else ()))
+        dealt.clear()
+        rig.end(job)
+    return count
+
+
+@pytest.mark.parametrize("start_all", [one_by_one, in_deals, in_streaks])
 @given(intervals, st.integers(1, 5), st.lists(st.floats(0, 8), max_size=20))
-def test_no_span_of_time_holds_more_starts_than_the_rate_and_burst(interval, burst, pauses):
+def test_no_span_holds_more_starts_than_the_rate_and_burst(start_all, interval, burst, pauses):
     rig, starts = backlog(interval, burst), []
     for pause in (0, *pauses):
         rig.wait(pause * interval)
-        starts += [rig.now for _ in rig.take_all()]
+        starts += [rig.now] * start_all(rig)
     assert starts
     for (first, began), (last, ended) in combinations(enumerate(starts), 2):
         assert last - first + 1 <= burst + (ended - began + CATCH_UP_SECONDS) / interval + 1e-6
@@ -40,9 +61,10 @@ def test_timers_that_fire_a_little_late_do_not_lower_the_rate(interval, delays):
     assert rig.now == pytest.approx(len(rig.running) * interval, abs=interval + CATCH_UP_SECONDS)
 
 
+@pytest.mark.parametrize("start_all", [one_by_one, in_deals, in_streaks])
 @given(st.sampled_from([0.125, 2]), st.integers(1, 20))
-def test_a_lull_saves_up_exactly_one_burst(interval, burst):
+def test_a_lull_saves_up_exactly_one_burst(start_all, interval, burst):
     rig = backlog(interval, burst)
     for _ in range(3):
-        assert len(rig.take_all()) == burst
+        assert start_all(rig) == burst
         rig.wait(100 * interval)

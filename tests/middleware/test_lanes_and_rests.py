@@ -24,13 +24,27 @@ def test_the_distribution_orders_records_across_keys_and_frees_those_of_one_key(
 
 
 @pytest.mark.parametrize("bad_lane", [lambda: 1 / 0, list, lambda: float("nan")])
-def test_a_record_with_no_lane_is_rejected_alone(numbers, bad_lane):
+@pytest.mark.parametrize("bad", [1, 900])  # quick records have no jobs of their own by then
+def test_a_record_with_no_lane_is_rejected_alone(numbers, bad_lane, bad):
     out, failed = [], []
-    stream = numbers(3).with_distribution(lambda r: bad_lane() if r.offset == 1 else 0)
+    stream = numbers(1000).with_distribution(lambda r: bad_lane() if r.offset == bad else 0)
     stream = stream.with_error_handler(lambda failure: failed.append(failure) or kpipe.DROP)
     stream.to_custom(out.append).run(until_caught_up=True)
-    assert out == [0, 2]
-    assert [(f.record.offset, f.step) for f in failed] == [(1, "with_distribution")]
+    assert out == [n for n in range(1000) if n != bad]
+    assert [(f.record.offset, f.step) for f in failed] == [(bad, "with_distribution")]
+
+
+def test_a_distribution_may_choose_lanes_at_random(numbers):
+    out, chance = [], random.Random(1)
+
+    def sink(n):
+        if n % 300 == 0:
+            time.sleep(0.01)
+        out.append(n)
+
+    stream = numbers(5000).with_distribution(lambda record: chance.randrange(50))
+    stream.to_custom(sink).run(until_caught_up=True)
+    assert sorted(out) == list(range(5000))
 
 
 def test_a_distribution_goes_with_no_other_mode():

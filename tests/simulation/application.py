@@ -34,6 +34,7 @@ class Application:
             (story.breaker, lambda s: s.with_circuit_breaker(*story.breaker)),
             (story.rate_limit, lambda s: s.with_rate_limit(rate, burst=burst)),
             (story.max_keys, lambda s: s.with_key_ordered_max_keys(story.max_keys)),
+            (story.distribution, lambda s: s.with_distribution(lambda record: record.key)),
             ("manual" in story.sinks, lambda s: s.with_manual_completion()),
             (story.tombstones == "forward", lambda s: s.forward_tombstones()),
             (story.tombstones == "skip", lambda s: s.skip_tombstones()),

@@ -6,6 +6,7 @@ from random import Random
 from unittest.mock import patch
 
 from kpipe import Reject
+from kpipe.decisions import lookahead
 from kpipe.decisions.dispatch import Dispatcher
 from kpipe.decisions.rate import RateLimit
 from kpipe.decisions.scheduler import Scheduler
@@ -26,7 +27,7 @@ def quiet_pacer():
     with (
         patch.object(pacer, "sleep", lambda _: None),
         patch.object(pacer.log, "disabled", True),
-        patch.object(worker, "_SHORTEST_STREAK", 1),
+        patch.object(lookahead, "_SHORTEST_STREAK", 1),
     ):
         yield
 
@@ -115,9 +116,9 @@ class Engine(worker.Driver):
         if len(self.busy) == self.limit or not self.has_work():
             return
         hired = self._asleep.pop() if self._asleep else worker.Worker(self)
-        hired._reach = self._world.random.choice((0, 1, 3, 255))  # of its first streak
-        dealer = self.scheduler._dealer
-        dealer._size = self._world.random.choice((dealer._size, 2, 255))
+        ahead = self.scheduler.lookahead
+        ahead.reach = self._world.random.choice((0, 1, 3, 255))
+        ahead.deal_size = self._world.random.choice((ahead.deal_size, 2, 255))
         before = self._world.checker.calls
         self.busy[hired] = None
         thread = Thread(self._process, self._serve(hired))

@@ -41,6 +41,7 @@ class Story:
     breaker: tuple[float, int, float] | None
     rate_limit: tuple[int, int] | None
     max_keys: int | None
+    distribution: bool
     concurrency: int
     high: int
     max_bytes: int
@@ -100,8 +101,9 @@ class Story:
 
     def _choose_limits(self):
         pick, chance = self._pick, self._chance
-        self.rate_limit = (pick(40, 400), pick(1, 5)) if chance(0.15) else None
+        self.rate_limit = (pick(40, 400, 10**6), pick(1, 5)) if chance(0.15) else None
         self.max_keys = pick(1, 2, 4) if self.mode == "key_ordered" and chance(0.25) else None
+        self.distribution = self.mode == "key_ordered" and chance(0.2)
         self.concurrency = pick(1, 2, 4, 32)
         self.high, self.max_bytes = pick(2, 5, 12, 1000), pick(60, 1 << 20, 1 << 20)
         self.max_poll_records = pick(1, 4, 100, 100)
@@ -116,10 +118,10 @@ class Story:
         self.faults = [(round(time, 3), pick(*_FAULTS)) for time in times]
 
     def _make_plain(self):
-        """With one sink and no gate, quick records run in streaks."""
+        """With one sink and few gates, quick records run in streaks."""
         self.sinks, self.best_effort, self.flat_map = self.sinks[:1], False, False
         self.timeout = self.observers = False
-        self.rate_limit = self.max_keys = None
+        self.max_keys = None
         self.high, self.max_bytes, self.max_poll_records = self._pick(12, 1000), 1 << 20, 100
 
     def _log(self, length, keys):

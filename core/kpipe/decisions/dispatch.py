@@ -1,7 +1,7 @@
 """Chooses what a free worker runs next."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 
 from kpipe.breaker import CircuitBreaker
@@ -36,7 +36,7 @@ class Dispatcher:
         self.batchers = [batcher for route in routes for batcher in route.batchers]
         self.rotation: deque[PartitionState] = deque()  # may have a job that can run
         self._idle: dict[PartitionState, None] = {}  # have nothing running, so they come first
-        self.dealt: deque[Job] = deque()  # by the `Dealer`, and not yet begun
+        self.dealt: deque[Job] = deque()  # by the `Lookahead`, and not yet begun
         self.ended: deque[Job] = deque()  # and not yet collected
         self.tripped = False  # the breaker is not closed
         self.parked: deque[Callable[[], None]] = deque()  # retries that wait for the breaker
@@ -83,7 +83,7 @@ class Dispatcher:
                     continue
             may_start = not (partition.draining or (gated and self._is_gated(partition, now)))
             while may_start and (partition.ready or partition.ledger.queue):
-                for job in partition.start(1, now):
+                for job in partition.start(1, now, insists=True):
                     if in_turn:
                         rotation.rotate(-1)
                     if self.timed:
@@ -95,14 +95,30 @@ class Dispatcher:
                     self._set_aside[partition] = None
         return None
 
+    def room_ahead(self, most: int, now: float) -> int:
+        """How many records may start unseen, after the one just taken."""
+        if not self.careful:
+            return most
+        if self._rate is None or self._max_lanes or self._chores or self._has_passing_care(now):
+            return 0
+        return self._rate.available(most, now)
+
+    def note_started(self, count: int, jobs: Iterable[Job], now: float) -> None:
+        """That many have started unseen, and those that may still run are among `jobs`."""
+        if self._rate is not None:
+            self._rate.spend(now, count)
+        if self.timed:
+            for job in jobs:
+                self.start_clock(job, job.partition.route, now)
+
     def take_ahead(self, count: int, now: float) -> list[Job]:
-        """Up to `count` jobs, from one round of the partitions. Not while it is `careful`."""
+        """Up to `count` jobs, within `room_ahead`, from one round of the partitions."""
         jobs: list[Job] = []
         rotation = self.rotation
-        for _ in range(len(rotation)):
+        for to_come in range(len(rotation), 0, -1):
             if not (partition := rotation[0]).draining:
-                share = max(count // len(rotation), _FEWEST_IN_A_TURN)
-                jobs += partition.start(min(share, count - len(jobs)), now)
+                left = count - len(jobs)
+                jobs += partition.start(min(max(left // to_come, _FEWEST_IN_A_TURN), left), now)
             rotation.rotate(-1)
             if len(jobs) == count:
                 break
@@ -137,12 +153,15 @@ class Dispatcher:
         if self._set_aside:
             self.reconsider(now)
         if not self._always_careful:
-            held = any(now < route.held_until for route in self.routes)
-            batch_due = any(batcher.has_batch(now) for batcher in self.batchers)
-            self.careful = self.tripped or held or batch_due or bool(self._set_aside)
+            self.careful = self._has_passing_care(now)
         task = self._take_probe(now) if self.tripped else self._take_call(now)
         self.ask_for_timer(now)
         return task
+
+    def _has_passing_care(self, now: float) -> bool:
+        held = any(now < route.held_until for route in self.routes)
+        batch_due = any(batcher.has_batch(now) for batcher in self.batchers)
+        return self.tripped or held or batch_due or bool(self._set_aside)
 
     def ask_for_timer(self, now: float) -> None:
         """Work may be waiting for a gate that opens before the next tick."""

@@ -14,7 +14,7 @@ from kpipe.decisions.tasks import HANDED_OVER, OVER, Job, Parcel
 from kpipe.message import Message
 
 # Until then, a confirmed record may count as unsettled because its neighbours are.
-_LONGEST_WAIT_SECONDS = 0.1
+_LONGEST_WAIT_SECONDS = 0.5
 
 
 class Parcels:

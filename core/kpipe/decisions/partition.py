@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from itertools import repeat
 from typing import Any, Literal
 
@@ -15,6 +16,8 @@ from kpipe.offsets import Partition
 from kpipe.record import undecoded
 
 Mode = Literal["key_ordered", "sequential", "parallel"]
+
+_LEAST_FREE_SHARE = 0.7
 
 
 class RouteState:
@@ -62,23 +65,24 @@ class PartitionState:
         self.distribution = route.policy.distribution
         self.by_key = mode == "key_ordered" and self.distribution is None
 
-    def start(self, count: int, now: float) -> list[Job]:
+    def start(self, count: int, now: float, insists: bool = False) -> list[Job]:
         """Up to `count` jobs, which are running from now on: the ready ones, then queued ones."""
         ready = self.ready
         jobs = [ready.popleft() for _ in range(min(count, len(ready)))] if ready else []
         if len(jobs) < count:
-            jobs += self.open(count - len(jobs), now)
+            jobs += self.open(count - len(jobs), now, insists)
         for job in jobs:
             job.stage = RUNNING
         self.running += len(jobs)
         return jobs
 
-    def open(self, count: int, now: float) -> list[Job]:
-        """Jobs for the next queued records, until one has to wait in its lane. Records are only
-        sorted into lanes as they are reached, so with quick functions hardly any lane exists."""
+    def open(self, count: int, now: float, insists: bool = False) -> list[Job]:
+        """Jobs for the next queued records. Records are only sorted into lanes as they are reached,
+        so with quick functions hardly any lane exists. One that has to wait in its lane is passed
+        only if that is rare, or if the caller `insists`."""
         queue, opened, held = self.ledger.queue, self.ledger.open, self.lanes.held
-        jobs = []
-        for _ in range(min(count, len(queue))):
+        jobs: list[Job] = []
+        for seen in range(1, min(count, len(queue)) + 1):
             message = queue.popleft()
             offset = message.offset()
             lane: Hashable
@@ -88,16 +92,21 @@ class PartitionState:
                 lane = _choose_lane(self.distribution, message)
             else:
                 lane = None if self.ordered else offset
-            job = opened[offset] = Job(self, message, offset, lane, now)
-            if lane in held:
+            if lane not in held:
+                held[lane] = None
+                job = opened[offset] = Job(self, message, offset, lane, now)
+                jobs.append(job)
+            elif insists or len(jobs) > _LEAST_FREE_SHARE * seen:
+                job = opened[offset] = Job(self, message, offset, lane, now)
                 self.lanes.enqueue(job)
+            else:
+                queue.appendleft(message)
                 break
-            held[lane] = None
-            jobs.append(job)
         return jobs
 
     def lanes_of(self, messages: Sequence[Message]) -> Iterable[Hashable]:
-        """For a streak's records, which never have a lane that the user chose."""
+        if self.distribution is not None:
+            return map(partial(_choose_lane, self.distribution), messages)
         if not messages or (self.ordered and not self.by_key):
             return repeat(None, len(messages))
         kind = type(messages[0])

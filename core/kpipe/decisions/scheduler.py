@@ -5,14 +5,13 @@ from math import inf
 from random import Random
 
 from kpipe.decisions.batch_outcome import BatchOutcome
-from kpipe.decisions.dealer import Dealer
 from kpipe.decisions.dispatch import Dispatcher
 from kpipe.decisions.effects import Cancel, Counts, Effect
 from kpipe.decisions.failure import Judge
 from kpipe.decisions.ledger import Ledger
+from kpipe.decisions.lookahead import Lookahead
 from kpipe.decisions.partition import Mode, PartitionState, RouteState
 from kpipe.decisions.settlement import Settlement
-from kpipe.decisions.streak import Streak
 from kpipe.decisions.tasks import CLOSING, HANDED_OVER, OVER, RUNNING, Batch, Chore, Failure, Job
 from kpipe.message import Message
 from kpipe.offsets import Partition
@@ -34,33 +33,18 @@ class Scheduler:
         self.judge = Judge(dispatcher, self.counts, self.effects, random)
         self.longest_silence = inf  # a process that was frozen for longer may have lost partitions
         self._heard_at = inf
-        self._streak: Streak | None = None
         self._mode = mode
         self._settlement = Settlement(dispatcher, self.judge, self.counts, self.effects)
         self._batches = BatchOutcome(dispatcher, self.judge, self._settlement)
-        self._dealer = Dealer(dispatcher, self._settlement)
+        self.lookahead = Lookahead(dispatcher, self._settlement, self.counts)
         self.take = dispatcher.take
         self.finish_batch = self._batches.finish
         self.confirm, self.refuse = self._settlement.confirm, self._settlement.refuse
         self.dead_letter_answered = self._settlement.dead_letter_answered
 
-    def look_ahead(self, job: Job, reach: int, now: float) -> Streak | None:
-        """For a job just taken: a streak of up to `reach` records to follow it, or else a deal."""
-        if self.dispatcher.careful:
-            return None
-        self._streak = Streak.begin(job, reach) if reach else None
-        if (self._streak or self._dealer.deal(now)) and self.dispatcher.timed:
-            self.dispatcher.ask_for_tick(now)
-        return self._streak
-
     def catch_up(self, now: float) -> None:
         """Books what the workers have done without the lock, and stops them doing more."""
-        if self._streak is not None:
-            streak, self._streak = self._streak, None
-            streak.end(self._settlement.parcels)
-            if streak.reached:
-                self.dispatcher.start_clock(streak.job, streak.job.partition.route, now)
-        self._dealer.collect(now)
+        self.lookahead.collect(now)
         if now - self._heard_at > self.longest_silence:
             # Records that it holds would run after the next owner's newer ones.
             for route in self.dispatcher.routes:

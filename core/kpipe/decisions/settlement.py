@@ -59,7 +59,7 @@ class Settlement:
                 partition.route.policy.timeout_covers_answer and job.awaits_receipt()
             ):
                 partition.route.deadlines.pop(job, None)
-            if job.outputs is None and job.history is None and not probes:
+            if job.outputs is None and job.history is None and job.shown is None and not probes:
                 clean.append(job)
                 continue
             if clean and self._dispatcher.breaker is not None:  # it must hear outcomes in order
@@ -130,11 +130,11 @@ class Settlement:
             return True
         if self._dispatcher.probes:
             self._judge.end_probe(job, job.passed or None, now)
-        if outputs.record is None:
+        if job.shown is None:
             self._settle((job,))
         else:
             job.stage = CLOSING
-            told = observer_calls(policy, outputs.record, bool(job.passed))
+            told = observer_calls(policy, job.shown[0], bool(job.passed))
             self._dispatcher.add_chore(Chore(job.partition, told, partial(self._observed, job)))
         return True
 
@@ -181,7 +181,7 @@ class Settlement:
             self._judge.end_probe(job, None if blameless else False, now)
         if job.outputs is not None and job.outputs.lane_advanced:
             partition.lanes.hold(job.lane)
-        returned = () if job.outputs is None else job.outputs.delivered
+        returned = job.delivered
         job = partition.replace(job)
         history = job.history = job.history or History()
         self._dispatcher.alert = True
@@ -277,8 +277,8 @@ class Settlement:
 def observer_calls(policy: Policy, record: Record[Any], passed: bool) -> list[Notice]:
     """Who hears of a record that did not fail, and what."""
     result = Passed(record) if passed else Filtered(record)
-    calls: list[Notice] = [] if passed else [(fn, record) for fn in policy.on_filtered]
-    return calls + [(fn, result) for fn in policy.on_result]
+    calls: list[Notice] = [(fn, result) for fn in policy.on_result]
+    return calls if passed else [(fn, record) for fn in policy.on_filtered] + calls
 
 
 def _urgency(job: Job, failure: Failure) -> int:

@@ -84,28 +84,27 @@ class Delivery:
 
 
 class Outputs:
-    """What an attempt leaves open or has to tell. Most attempts have none of it."""
+    """What an attempt leaves open. Most attempts have none of it."""
 
-    __slots__ = ("count", "delivered", "failures", "lane_advanced", "pending", "record")
+    __slots__ = ("failures", "lane_advanced", "pending")
 
     def __init__(self) -> None:
-        self.count = 0  # numbers the outputs of flat_map
         self.pending: list[Delivery] = []
         self.failures: tuple[Failure, ...] = ()
-        self.delivered: tuple[int, ...] = ()  # the sinks of to_multi that have returned
         self.lane_advanced = False
-        self.record: Record[Any] | None = None  # for observers
 
 
 class Job:
     """One attempt at one record. A retry is a new job, so a late result cannot pass for its own."""
 
     __slots__ = (
-        *("history", "lane", "message", "offset", "outputs", "passed"),
-        *("partition", "since", "stage", "step", "trace", "worker"),
+        *("delivered", "history", "lane", "message", "offset", "output_index", "outputs"),
+        *("partition", "passed", "shown", "since", "stage", "step", "trace", "worker"),
     )
 
-    worker: Any  # the driver's, while it runs
+    # Set once it runs.
+    worker: Any  # the driver's
+    output_index: int  # numbers the outputs of flat_map
 
     def __init__(
         self,
@@ -126,6 +125,8 @@ class Job:
         self.history: History | None = None
         self.outputs: Outputs | None = None
         self.trace: Trace | None = None
+        self.delivered: tuple[int, ...] = ()  # the sinks of to_multi that have returned
+        self.shown: tuple[Record[Any], bool] | None = None  # to observers; whether a sink had it
 
     def records(self) -> Sequence[Message]:
         return (self.message,)

@@ -3,15 +3,14 @@ awaits block instead of suspending."""
 
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from concurrent.futures import Future
-from functools import partial
 from inspect import isawaitable
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, MethodType
 from typing import Any
 
 from kpipe.decisions.partition import NoLane
 from kpipe.decisions.settlement import observer_calls
 from kpipe.decisions.streak import Streak
-from kpipe.decisions.tasks import RUNNING, Delivery, Failure, Job, Outputs
+from kpipe.decisions.tasks import RUNNING, Delivery, Failure, Job
 from kpipe.engine.copies import snapshot
 from kpipe.engine.links import END, Chain, Host, Link
 from kpipe.errors import ConfigError, FlushFirst, NotReady, Reject, Unavailable, describe
@@ -68,7 +67,7 @@ async def run_chain(
     handed: Delivery | None = None
     while job.stage == RUNNING:
         if link is None:
-            value, link = job.message.value(), chain.value
+            value, link, job.output_index = job.message.value(), chain.value, 0
             if value is None:
                 value, link = TOMBSTONE, chain.tombstone
             if chain.tracer is not None:
@@ -85,11 +84,10 @@ async def run_chain(
                 result = call(value, job.message)
             else:
                 item = record_of(job.message, value, envelope)
-                if job.outputs is not None:
-                    item._output_index = job.outputs.count
+                item._output_index = job.output_index
                 if kind == DEFERRED_SINK:
                     delivery = Delivery(job, link.name, link.sink)
-                    item._receipt = partial(host.answer, delivery)
+                    item._receipt = MethodType(host.answer, delivery)  # a third of partial's time
                     if job.trace is not None:
                         item._headers = Headers(job.trace.inject(item.headers))
                 result = call(job, item) if kind == MIDDLEWARE else call(item)
@@ -146,29 +144,34 @@ async def run_chain(
             return False
 
         if link.observed:
-            _keep_for_observers(job, kind, value, envelope, passed)
-        if (outputs := job.outputs) is not None and (streak or next_job):
-            if outputs.record is not None and handed is None and _is_outcome_known(job, outputs):
-                record, outputs.record, job.passed = outputs.record, None, False
-                await host.tell(observer_calls(job.partition.route.policy, record, passed))
-            room = 1 if streak is not None and handed is None else 0  # for an output in a parcel
-            if outputs.failures:
-                next_job = None
-            elif outputs.record is None and len(outputs.pending) <= room:
-                # It has no more to tell than a record that went straight through.
-                job.outputs, handed = None, outputs.pending[0] if outputs.pending else handed
-        if streak is not None and job.outputs is None:
+            _show_to_observers(job, kind, value, envelope, passed)
+        if streak is None and next_job is None:
             if handed is not None:
-                streak.handed.append(handed)
-            elif not passed:
-                streak.filtered.append(job.message)
-            if (message := next(streak.upcoming, None)) is not None:
-                job.message = message
-                link = envelope = handed = None
-                continue
+                job.open_outputs().pending.append(handed)
+            return passed
+
+        # The record has come to its end, and the worker may go straight on to another.
+        if job.shown is not None and handed is None and _is_outcome_known(job):
+            (record, _), job.shown = job.shown, None
+            await host.tell(observer_calls(job.partition.route.policy, record, passed))
+        if streak is not None:
+            if job.outputs is not None and handed is None:
+                handed = _take_only_output(job)
+            if job.outputs is None and job.shown is None:
+                if handed is not None:
+                    streak.handed.append(handed)
+                elif not passed:
+                    streak.filtered.append(job.message)
+                job.delivered = ()  # first, as the job stands for a record once that is taken
+                if (message := next(streak.upcoming, None)) is not None:
+                    job.message = message
+                    link = envelope = handed = None
+                    continue
         if handed is not None:
             job.open_outputs().pending.append(handed)
-        if next_job is None or (following := next_job(job, passed)) is None:
+        if next_job is None or (job.outputs is not None and job.outputs.failures):
+            return passed
+        if (following := next_job(job, passed)) is None:
             return passed
         job, chain = following, following.partition.route.chain
         link = envelope = handed = None
@@ -235,19 +238,28 @@ def _next_after(job: Job, link: Link, result: Any) -> Link | None:
     return link.next
 
 
-def _keep_for_observers(job: Job, kind: int, value: Any, envelope: Envelope, passed: bool) -> None:
-    outputs = job.open_outputs()
-    if kind not in SINKS and (passed or (kind == MIDDLEWARE and outputs.record is not None)):
+def _show_to_observers(job: Job, kind: int, value: Any, envelope: Envelope, passed: bool) -> None:
+    """They get the last output that reached a sink, or else the last that was filtered."""
+    if kind not in SINKS and (passed or (kind == MIDDLEWARE and job.shown is not None)):
         return  # they get the record from further on
-    if passed or not job.passed:
-        outputs.record, job.passed = record_of(job.message, value, envelope), passed
+    if passed or job.shown is None or not job.shown[1]:
+        job.shown = record_of(job.message, value, envelope), passed
 
 
-def _is_outcome_known(job: Job, outputs: Outputs) -> bool:
+def _is_outcome_known(job: Job) -> bool:
     """If not, the scheduler tells the observers once it is. So it does under a timeout, which must
     not count their time."""
-    is_open = outputs.pending or outputs.failures or job.history or job.stage != RUNNING
+    is_open = job.outputs or job.history or job.stage != RUNNING
     return not is_open and job.partition.route.policy.timeout is None
+
+
+def _take_only_output(job: Job) -> Delivery | None:
+    """A streak has room for one open output of each record, wherever in the chain it was made."""
+    outputs = job.open_outputs()
+    if outputs.failures or len(outputs.pending) != 1:
+        return None
+    job.outputs = None
+    return outputs.pending[0]
 
 
 async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: Host) -> bool:
@@ -260,7 +272,7 @@ async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: 
             f"{link.name} gave flat_map a {type(given).__name__}. Return a list of outputs, which "
             "may be empty, or yield them."
         )
-    outputs, passed = job.open_outputs(), False
+    passed = False
     awaits = lazy and isinstance(given, AsyncIterable)
     iterator: Any = aiter(given) if awaits else iter(given)
     while job.stage == RUNNING:
@@ -270,16 +282,20 @@ async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: 
             output = anext(iterator, END)
         else:
             output = link.next_output(iterator) if lazy else next(iterator, END)
-        while output is not END and is_pending(output, link.name, MAP):
-            output = await host.wait(output)
-        if output is END:
-            break
-        if output is not DROP:
-            following, value, wrapped = _route_output(job, link, output, envelope)
-            if lazy and job.partition.route.batchers:  # it may yield one object, changed, again
-                value = snapshot(value)()
-            passed |= await run_chain(job, following, value, wrapped, host)
-            outputs.count += 1
+        if type(output) in _PLAIN:
+            following, wrapped = link.next, envelope
+        else:
+            while output is not END and is_pending(output, link.name, MAP):
+                output = await host.wait(output)
+            if output is END:
+                break
+            if output is DROP:
+                continue
+            following, output, wrapped = _route_output(job, link, output, envelope)
+        if lazy and job.partition.route.batchers:  # it may yield one object, changed, again
+            output = snapshot(output)()
+        passed |= await run_chain(job, following, output, wrapped, host)
+        job.output_index += 1
     return passed
 
 
@@ -300,4 +316,4 @@ async def _run_every_sink(job: Job, link: Link, value: Any, envelope: Envelope, 
             job.open_outputs().failures += (Failure(error, sink.name, sink.sink),)
         else:
             if sink.kind == SINK and sink.runs_once and sink.sink is not None:
-                job.open_outputs().delivered += (sink.sink,)
+                job.delivered += (sink.sink,)

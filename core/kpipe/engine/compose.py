@@ -8,6 +8,7 @@ from typing import Any
 
 from kpipe.decisions.batches import Batcher
 from kpipe.decisions.partition import RouteState
+from kpipe.decisions.streak import STREAKS_ARE_SAFE
 from kpipe.decisions.tasks import Job
 from kpipe.engine.chain import run_chain
 from kpipe.engine.instances import Instances
@@ -38,8 +39,9 @@ def prepare_route(route: Route) -> RouteState:
     policy, kinds = route.policy, {step.kind for step in route.all_steps()}
     told_later = policy.on_result and (policy.hands_over or policy.timeout)
     timed_to_answer = policy.timeout_covers_answer and policy.timeout
-    needs_own_job = told_later or timed_to_answer or policy.distribution
-    state.allows_streaks = not (needs_own_job or RESTORE in kinds)
+    # A parcel finds its records' lanes again, which the user's function need not allow.
+    needs_own_job = told_later or timed_to_answer or (policy.distribution and policy.hands_over)
+    state.allows_streaks = STREAKS_ARE_SAFE and not (needs_own_job or RESTORE in kinds)
     return state
 
 

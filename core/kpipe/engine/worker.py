@@ -22,9 +22,6 @@ log = logging.getLogger("kpipe")
 
 # How long a worker may run record after record, with no other getting a turn, before it rests.
 SPRINT_SECONDS = 0.002
-_STREAK_SECONDS = 0.001
-_SHORTEST_STREAK = 32  # for fewer records, dealing costs less
-_LONGEST_STREAK = 256
 _FIRST_LOCK_PAUSE_SECONDS = 0.00002
 _LONGEST_LOCK_PAUSE_SECONDS = 0.002
 
@@ -117,17 +114,7 @@ class Driver(ABC):
 
 
 class Worker:
-    __slots__ = (
-        "_began",
-        "_reach",
-        "_streak",
-        "cancelled",
-        "closers",
-        "driver",
-        "handle",
-        "stacks",
-        "task",
-    )
+    __slots__ = ("_began", "_streak", "cancelled", "closers", "driver", "handle", "stacks", "task")
 
     handle: Any  # the driver's
 
@@ -135,7 +122,6 @@ class Worker:
         self.driver = driver
         self.task: Task | None = None
         self.cancelled = False
-        self._reach = 0  # how many records to go through in one streak
         self._streak: Streak | None = None
         self._began = 0.0  # its task, as far as anything asks
         self.stacks: dict[object, Any] = {}  # of middleware
@@ -180,10 +166,8 @@ class Worker:
             now = driver.desk.clock()
             if driver.last is self:
                 rests = now > sprint_ends
-                self._adjust_reach(now)
             else:
                 driver.last, sprint_ends = self, now + SPRINT_SECONDS
-                self._reach //= 2
                 rests = driver.crowded or self.cancelled or driver.over_limit
 
     def _exchange(self, outcome: Any, rests: bool) -> Streak | None:
@@ -206,8 +190,7 @@ class Worker:
                 scheduler.finish_chore(task, outcome)
             taken = self.task = None if rests else scheduler.take(now)
             if type(taken) is Job and not (driver.crowded or driver.over_limit):
-                reach = self._reach if self._reach >= _SHORTEST_STREAK else 0
-                self._streak = scheduler.look_ahead(taken, reach, now)
+                self._streak = scheduler.lookahead.lay_out(taken, now)
         finally:
             lock.release()
         if driver.dispatcher.alert:
@@ -231,10 +214,7 @@ class Worker:
         except IndexError:
             return None
         job.worker = self
-        if driver.last is not self:
-            driver.last, self._reach = self, self._reach // 2
-        elif self._reach < _LONGEST_STREAK:
-            self._reach += 1
+        driver.last = self
         if driver.timers:
             self._report_time(driver.desk.clock(), 1)
         return job
@@ -245,20 +225,9 @@ class Worker:
 
     def _go_on_after_failure(self, error: BaseException) -> bool:
         job, judge = self.task, self.driver.desk.scheduler.judge
-        if not (type(job) is Job and judge.can_wait(job, error) and self._next_dealt(job, False)):
+        if not (type(job) is Job and judge.can_wait(job, error)):
             return False
-        self._reach //= 2
-        return True
-
-    def _adjust_reach(self, now: float) -> None:
-        if type(task := self.task) is Batch:
-            return
-        # What a streak does not get to, after a failure, was looked at for nothing.
-        went_well = type(task) is Job and not ((left := task.outputs) and left.failures)
-        if not went_well or now - self._began > _STREAK_SECONDS:
-            self._reach //= 2
-        elif self._reach < _LONGEST_STREAK:
-            self._reach = 2 * self._reach + 1
+        return self._next_dealt(job, False) is not None
 
     def _wait_for_lock(self) -> None:
         """A thread that blocks on a lock gets it before it has the GIL back. Among busy threads
