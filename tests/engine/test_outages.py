@@ -1,6 +1,7 @@
 """A broker of its own, which refuses passwords, goes silent and goes away."""
 
 import asyncio
+import signal
 import socket
 import uuid
 from contextlib import closing
@@ -153,3 +154,37 @@ def test_missing_broker_is_awaited_in_plain_sight(reused_broker, plain_probe, st
     Source(Cluster(servers), name="awaited").fill([1])
     sink.wait_for(1)
     wait_until(lambda: handle.health().state == "idle")
+
+
+def test_process_that_wakes_during_an_outage_leaves_its_records_to_the_new_owner(
+    broker, topic, program, start, async_probe, tmp_path
+):
+    topic.fill(range(2000), key="one")
+    thawed = tmp_path / "thawed"
+    code = """
+        import logging
+
+        def sink(n):
+            if not os.path.exists(os.environ["THAWED"]):
+                time.sleep(0.05)
+            say(n)
+
+        logging.basicConfig(stream=sys.stdout)
+        stream.on_revoked(lambda _: say("lost")).to_custom(sink).run()
+    """
+    # Under KIP-848 the client cannot tell by itself that its session has run out.
+    frozen = program(topic, code, THAWED=str(thawed), KPIPE_KAFKA_GROUP_PROTOCOL="consumer")
+    frozen.wait_for("10")
+    frozen.process.send_signal(signal.SIGSTOP)
+    start(topic.stream({"group.protocol": "consumer"}).to_custom(async_probe()))
+    topic.wait_for_commit()
+    before = len(frozen.lines())
+    thawed.touch()
+    broker.freeze()
+    try:
+        frozen.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: any("cannot reach" in line for line in frozen.lines()[before:]))
+    finally:
+        broker.thaw()
+    frozen.wait_for("lost")
+    assert sum(map(str.isdigit, frozen.lines()[before : frozen.lines().index("lost")])) <= 2

@@ -16,7 +16,7 @@ from kpipe.decisions.tasks import CLOSING, HANDED_OVER, OVER, RUNNING, Batch, Ch
 from kpipe.message import Message
 from kpipe.offsets import Partition
 
-# Time for the client to find that its session has run out, and for the poller to hear of it.
+# Time for a client that reaches Kafka to find that its session has run out, and to tell the poller.
 _THAW_SECONDS = 2.0
 
 
@@ -33,6 +33,7 @@ class Scheduler:
         self.judge = Judge(dispatcher, self.counts, self.effects, random)
         self.longest_silence = inf  # a process that was frozen for longer may have lost partitions
         self._heard_at = inf
+        self._frozen_at: float | None = None  # until Kafka has answered again
         self._mode = mode
         self._settlement = Settlement(dispatcher, self.judge, self.counts, self.effects)
         self._batches = BatchOutcome(dispatcher, self.judge, self._settlement)
@@ -46,10 +47,16 @@ class Scheduler:
         """Books what the workers have done without the lock, and stops them doing more."""
         self.lookahead.collect(now)
         if now - self._heard_at > self.longest_silence:
+            self._frozen_at = self._heard_at + self.longest_silence
+        if self._frozen_at is not None:
             # Records that it holds would run after the next owner's newer ones.
             for route in self.dispatcher.routes:
                 self.dispatcher.hold(route, now + _THAW_SECONDS)
         self._heard_at = now
+
+    def note_kafka_answered(self, asked_at: float) -> None:
+        if self._frozen_at is not None and asked_at > self._frozen_at:
+            self._frozen_at = None
 
     def finish_chore(self, chore: Chore, dropped: bool) -> None:
         chore.stage = OVER
