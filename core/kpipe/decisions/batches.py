@@ -49,7 +49,7 @@ class Batcher:
         for output, key, number in zip(outputs, lanes, self._numbers, strict=False):
             lane = output.lane = partition, key
             output.since, output.number = now, number
-            if lane in taken:
+            if taken and lane in taken:
                 self._later.setdefault(lane, []).append(output)
             else:
                 free.setdefault(lane, []).append(output)
@@ -105,7 +105,10 @@ class Batcher:
         if batch.parts:
             self.ready.append(batch)
             return
-        deque(map(self._taken.pop, batch.lanes), maxlen=0)
+        if len(batch.lanes) == len(self._taken):  # hashing each lane again would take far longer
+            self._taken.clear()
+        else:
+            deque(map(self._taken.pop, batch.lanes), maxlen=0)
         if not (self._later or self._when_written):
             return
         for lane in batch.lanes:

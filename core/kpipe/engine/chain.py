@@ -153,7 +153,7 @@ async def run_chain(
         # The record has come to its end, and the worker may go straight on to another.
         if job.shown is not None and handed is None and _is_outcome_known(job):
             (record, _), job.shown = job.shown, None
-            await host.tell(observer_calls(job.partition.route.policy, record, passed))
+            await host.teller.tell(observer_calls(job.partition.route.policy, record, passed))
         if streak is not None:
             if job.outputs is not None and handed is None:
                 handed = _take_only_output(job)

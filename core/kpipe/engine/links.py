@@ -1,15 +1,18 @@
 """A route's steps in the form that a worker follows."""
 
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from kpipe.decisions.batches import Batcher
-from kpipe.decisions.tasks import Delivery, Notice
+from kpipe.decisions.tasks import Delivery
 from kpipe.engine.calls import CallPool
 from kpipe.functions import trait
 from kpipe.instruments import Tracer
 from kpipe.steps import Step
+
+if TYPE_CHECKING:
+    from kpipe.engine.observers import Teller
 
 Call = Callable[[Any], Any]
 
@@ -17,6 +20,7 @@ Call = Callable[[Any], Any]
 class Host(Protocol):
     """What a chain needs of its driver."""
 
+    teller: "Teller"
     has_loop: bool  # a coroutine can be awaited as it is
 
     def adapt(self, fn: Call, *, may_run_inline: bool) -> Call:
@@ -29,9 +33,6 @@ class Host(Protocol):
         """A new pool for calls that would block the workers' loop, if they are on one."""
 
     def answer(self, delivery: Delivery, error: BaseException | None, /) -> None: ...
-
-    async def tell(self, calls: Sequence[Notice]) -> object:
-        """Calls observers. Returns what the last one returned."""
 
 
 class Link:

@@ -18,22 +18,21 @@ from kpipe.client_callbacks import guarded
 from kpipe.cluster import Cluster
 from kpipe.commits import store_over
 from kpipe.config import consumer_config, refused
-from kpipe.engine.calls import CallPool, complete, pending_future
-from kpipe.engine.chain import is_pending
+from kpipe.engine.calls import CallPool, complete, pending_future, run_to_end
 from kpipe.engine.inspector import Inspector
 from kpipe.engine.intake import Intake
 from kpipe.engine.keeper import Keeper
 from kpipe.engine.lifespans import Lifespans
 from kpipe.engine.membership import Membership
+from kpipe.engine.observers import Teller
 from kpipe.engine.poller import Poller
 from kpipe.engine.reporter import Reporter
 from kpipe.engine.thread_driver import block_on
 from kpipe.engine.watcher import Watcher
 from kpipe.engine.workshop import Workshop
-from kpipe.functions import name_of, trait
+from kpipe.functions import trait
 from kpipe.handle import Handle
 from kpipe.plan import Plan
-from kpipe.steps import OBSERVER
 
 log = logging.getLogger("kpipe")
 
@@ -220,13 +219,12 @@ def tell(
     observers: Sequence[Callable[[Any], Any]], argument: Any, loop: asyncio.AbstractEventLoop
 ) -> None:
     """Calls each observer on this thread, and waits for those that run on `loop`."""
-    for observer in observers:
-        try:
-            result = observer(list(argument) if isinstance(argument, list) else argument)
-            while is_pending(result, "An observer", OBSERVER):
-                result = block_on(result, loop)
-        except Exception:
-            log.exception("%s raised, which changes nothing.", name_of(observer))
+
+    async def wait_for(pending: Any) -> Any:
+        return block_on(pending, loop)
+
+    calls = [(fn, list(argument) if isinstance(argument, list) else argument) for fn in observers]
+    run_to_end(Teller(wait_for, lambda error: not isinstance(error, Exception)).tell(calls))
 
 
 def _longest_silence(plan: Plan) -> float:

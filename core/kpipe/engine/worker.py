@@ -2,21 +2,21 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from time import sleep
 from typing import Any
 
 from kpipe.decisions.streak import Streak
-from kpipe.decisions.tasks import Batch, Chore, Failure, Job, Notice, Task
+from kpipe.decisions.tasks import Batch, Chore, Failure, Job, Task
 from kpipe.engine.batch_call import write_batch
 from kpipe.engine.calls import CallPool
-from kpipe.engine.chain import is_pending, run_chain
+from kpipe.engine.chain import run_chain
 from kpipe.engine.desk import Desk
 from kpipe.engine.links import Call
-from kpipe.functions import is_async, name_of
+from kpipe.engine.observers import Teller
+from kpipe.functions import is_async
 from kpipe.record import DROP
-from kpipe.steps import OBSERVER
 
 log = logging.getLogger("kpipe")
 
@@ -40,6 +40,7 @@ class Driver(ABC):
         self.contended = False  # a worker has waited long for the lock, so more would not help
         self.over_limit = False  # it was lowered, and more workers than that are still awake
         self.timers: list[Callable[[float, int], object]] = []  # of instruments
+        self.teller = Teller(self.wait, self.is_interruption, self._observer)
         self._observers: dict[int, Call] = {}
 
     @abstractmethod
@@ -94,23 +95,11 @@ class Driver(ABC):
         """Whether it was thrown into the running worker, rather than raised by a function."""
         return self.desk.closed
 
-    async def tell(self, calls: Sequence[Notice]) -> object:
-        result = None
-        for fn, argument in calls:
-            try:
-                result = (self._observers.get(id(fn)) or self._observer(fn))(argument)
-                while result is not None and is_pending(result, "An observer", OBSERVER):
-                    result = await self.wait(result)
-            except BaseException as error:
-                if self.is_interruption(error):
-                    raise
-                result = None
-                log.exception("%s raised, which changes nothing.", name_of(fn))
-        return result
-
     def _observer(self, fn: Call) -> Call:
-        self._observers[id(fn)] = fn if is_async(fn) else self.adapt(fn, may_run_inline=True)
-        return self._observers[id(fn)]
+        if (adapted := self._observers.get(id(fn))) is None:
+            adapted = fn if is_async(fn) else self.adapt(fn, may_run_inline=True)
+            self._observers[id(fn)] = adapted
+        return adapted
 
 
 class Worker:
@@ -155,7 +144,7 @@ class Worker:
                         driver.kick()  # this worker left a job for the batch
                     outcome = await write_batch(task, driver)
                 elif type(task) is Chore:
-                    outcome = await driver.tell(task.calls) is DROP
+                    outcome = await driver.teller.tell(task.calls) is DROP
             except BaseException as error:
                 if driver.desk.closed or _is_being_closed(error):
                     return False
