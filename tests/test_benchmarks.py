@@ -56,7 +56,12 @@ def test_a_wrong_call_is_refused(arguments, message, capsys):
 
 def test_a_rate_is_judged_against_its_limit_and_set_beside_the_fastest_peer():
     found = row("input-zstd", kpipe=rate(400), bare=rate(1000), quix=rate(100), bytewax=rate(200))
-    assert found == ["400", "1,000 (bare)", "200 (bytewax)", "0.40", "2.00", "", "**missed**"]
+    assert found == ["400", "1,000 (bare)", "200 (bytewax)", "0.40", "", "2.00", "", "**missed**"]
+
+
+def test_a_careful_loop_is_neither_a_peer_nor_the_limit():
+    found = row("feature-to-multi", kpipe=rate(400), bare=rate(1000), **{"bare-careful": rate(500)})
+    assert found == ["400", "1,000 (bare)", "", "0.40", "0.80", "", "", "**missed**"]
 
 
 def test_a_ceiling_needs_no_bare_loop_but_another_limit_does():

@@ -29,6 +29,10 @@ def run(job, work):
         service.serve(service.as_task(on_loop(consumer, work, job)))
     elif inspect.iscoroutinefunction(work):
         uvloop.run(on_loop(consumer, work, job))
+    elif "careful" in job.options:
+        from benchmarks.contenders import careful
+
+        getattr(careful, job.options["careful"])(consumer, work, job)
     elif "loop" in job.options:
         globals()[job.options["loop"]](consumer, work, job)
     elif job.options.get("headers"):
@@ -67,18 +71,22 @@ def to_console(consumer, work, job):
     with open(os.devnull, "wb") as console:
         while True:
             for message in consumer.consume(BATCH, 0.1):
-                line = {
-                    "topic": message.topic(),
-                    "partition": message.partition(),
-                    "offset": message.offset(),
-                    "timestamp": datetime.fromtimestamp(message.timestamp()[1] / 1000, UTC),
-                    "key": message.key().decode(),
-                    "headers": message.headers() or [],
-                    "value": loads(message.value()),
-                }
-                work(line["value"])
-                console.write(dumps(line) + b"\n")
+                console.write(console_line(message, work) + b"\n")
             console.flush()
+
+
+def console_line(message, work):
+    line = {
+        "topic": message.topic(),
+        "partition": message.partition(),
+        "offset": message.offset(),
+        "timestamp": datetime.fromtimestamp(message.timestamp()[1] / 1000, UTC),
+        "key": message.key().decode(),
+        "headers": message.headers() or [],
+        "value": loads(message.value()),
+    }
+    work(line["value"])
+    return dumps(line)
 
 
 def to_http(consumer, work, job):
@@ -140,18 +148,22 @@ def with_dead_letters(consumer, work, job):
             try:
                 work(loads(message.value()))
             except ValueError as error:
-                headers = {
-                    "x-dlq-exception-class": type(error).__name__,
-                    "x-dlq-exception-message": str(error),
-                    "x-dlq-source-topic": message.topic(),
-                    "x-dlq-source-partition": str(message.partition()),
-                    "x-dlq-source-offset": str(message.offset()),
-                    "x-dlq-source-timestamp": str(message.timestamp()[1]),
-                    "x-dlq-group": job.consumer["group.id"],
-                    "x-dlq-step": work.__name__,
-                    "x-dlq-attempts": "1",
-                }
+                headers = dead_letter_headers(message, error, work, job)
                 producer.produce(job.output, message.value(), message.key(), headers=headers)
+
+
+def dead_letter_headers(message, error, work, job):
+    return {
+        "x-dlq-exception-class": type(error).__name__,
+        "x-dlq-exception-message": str(error),
+        "x-dlq-source-topic": message.topic(),
+        "x-dlq-source-partition": str(message.partition()),
+        "x-dlq-source-offset": str(message.offset()),
+        "x-dlq-source-timestamp": str(message.timestamp()[1]),
+        "x-dlq-group": job.consumer["group.id"],
+        "x-dlq-step": work.__name__,
+        "x-dlq-attempts": "1",
+    }
 
 
 def copy_to_postgres(consumer, committed, job):

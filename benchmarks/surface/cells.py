@@ -11,6 +11,7 @@ from benchmarks.surface import inputs, measures
 from benchmarks.topics import PARTITIONS
 
 LATENCY_S = 0.01
+CAREFUL = "bare-careful"
 TASKS, THREADS = 1000, 256  # kpipe's defaults
 
 
@@ -37,6 +38,11 @@ def kpipe(**options):
 
 def others(work=None, names=("bare", "bytewax", "quix"), **options):
     return [Contender(name, work, **options) for name in names]
+
+
+def careful(loop, work=None, **options):
+    """`loop` is a function in contenders/careful.py."""
+    return Contender(CAREFUL, work, careful=loop, **options)
 
 
 def calls(count, latency_s=LATENCY_S):
@@ -107,7 +113,7 @@ def input_cells():
         "input-headers-forward",
         "30 headers, Kafka to Kafka",
         "add_tax",
-        others(names=("kpipe", *NO_BYTEWAX), to_kafka=True),
+        [*others(names=("kpipe", *NO_BYTEWAX), to_kafka=True), careful("forward")],
         inputs.HEADERS,
         measures.output_rate,
     )
@@ -121,7 +127,7 @@ def input_cells():
         name, title, work = f"input-tail-{kind}", f"Pareto latency, {kind}", f"{kind}_heavy_tail"
         yield cell(name, title, work, [KPIPE, *peers], ceiling=calls(at_once, mean_s))
 
-    live = [KPIPE, Contender("bare", poll=True), Contender("quix")]
+    live = [KPIPE, Contender("bare", poll=True), Contender("quix"), careful("watching")]
     title = "10 records/s, from produce to sink"
     first = cell("input-trickle", title, "note_delay", live, None, measures.trickle, figure=P50)
     yield from also(first, "input-trickle-cpu", "10 records/s, CPU", CPU)
@@ -130,11 +136,16 @@ def input_cells():
         "input-failing-dead-letters",
         "10% fail into the dead-letter topic",
         "fail_one_in_10",
-        [kpipe(dead_letters=True), Contender("bare", loop="with_dead_letters")],
+        [
+            kpipe(dead_letters=True),
+            Contender("bare", loop="with_dead_letters"),
+            careful("in_key_order"),
+        ],
         measure=measures.dead_letter_rate,
     )
     for name, backoff in [("input-failing-retry", 0), ("input-failing-backoff", 0.1)]:
         contenders = [kpipe(retries=3, backoff=backoff), *others("retry_by_hand")]
+        contenders.append(careful("in_key_order", backoff=backoff))
         yield cell(name, f"10% fail once, backoff {backoff} s", "fail_once_in_10", contenders)
 
 
@@ -167,7 +178,6 @@ def feature_cells():
         ("filter", "`filter` keeps half", "filter_by_hand", {"feature": "filtered"}),
         ("flat-map", "`flat_map` to two", "flat_map_by_hand", {"feature": "flat_map"}),
         ("when", "`when`", "when_by_hand", {"feature": "when"}),
-        ("to-multi", "`to_multi`, two sinks", "two_calls_by_hand", {"feature": "to_multi"}),
         ("peek-result", "`peek_result`", "two_calls_by_hand", {"feature": "peek_result"}),
         ("timeout", "`with_timeout`", None, {"feature": "timeout"}),
         (
@@ -186,6 +196,9 @@ def feature_cells():
     ]:
         yield quick(f"feature-{name}", title, ours=kpipe(**options), theirs=others(by_hand))
 
+    theirs = [*others("two_calls_by_hand"), careful("to_two_sinks")]
+    title, ours = "`to_multi`, two sinks", kpipe(feature="to_multi")
+    yield quick("feature-to-multi", title, ours=ours, theirs=theirs)
     for mode, at_once in [("sequential", PARTITIONS), ("parallel", TASKS)]:
         name, ours = f"feature-{mode}-await", kpipe(feature="mode", mode=mode)
         yield awaiting(name, f"{mode.title()} mode", ours=ours, at_once=at_once)
@@ -205,7 +218,7 @@ def feature_cells():
         "feature-readme",
         "`filter`, `async def`, `to_kafka`",
         "enrich_by_hand",
-        [kpipe(feature="readme"), *others(names=NO_BYTEWAX, to_kafka=True)],
+        [kpipe(feature="readme"), *others(names=NO_BYTEWAX, to_kafka=True), careful("forward")],
         measure=measures.output_rate,
     )
     batched = [kpipe(batch=500), Contender("bare", loop="in_batches")]
@@ -219,9 +232,12 @@ def feature_cells():
         yield quick(
             f"feature-{decode}", title, backlog, kpipe(decode=decode), others(decode=decode)
         )
-    for sink, title in [("console", "Console, to /dev/null"), ("http", "HTTP, on loopback")]:
+    for sink, title, more in [
+        ("console", "Console, to /dev/null", [careful("to_console")]),
+        ("http", "HTTP, on loopback", []),
+    ]:
         ours, bare = kpipe(feature=f"to_{sink}"), Contender("bare", loop=f"to_{sink}")
-        yield quick(f"feature-{sink}", title, ours=ours, theirs=[bare])
+        yield quick(f"feature-{sink}", title, ours=ours, theirs=[bare, *more])
 
 
 def scale_cell(name, title, work, backlog, **options):

@@ -4,12 +4,12 @@ import statistics
 
 from benchmarks.markdown import number, table
 from benchmarks.measures import CPU_EACH, PEAK, RATE
-from benchmarks.surface.cells import RATE_CELLS, SCALE_CELLS
+from benchmarks.surface.cells import CAREFUL, RATE_CELLS, SCALE_CELLS
 from benchmarks.surface.measures import SECONDS
 
 LEAST_SHARE = 0.5
 MOST_GROWTH = {SECONDS: 12, PEAK: 1.1}
-RATE_HEADING = ["Cell", "What", "kpipe", "Limit", "Best peer", "/ limit", "/ peer"]
+RATE_HEADING = ["Cell", "What", "kpipe", "Limit", "Best peer", "/ limit", "/ careful", "/ peer"]
 RATE_HEADING += ["CPU µs/record (bare)", "Half the limit"]
 SCALE_HEADING = ["Cell", "What", "Records", "Seconds", "Peak MB", "12x the time, 1.1x the memory"]
 
@@ -40,6 +40,7 @@ def rate_row(cell, measured):
     if (ours := peers.pop("kpipe", None)) is None:
         return None
     limit, source = peers.pop("bare", None), "bare"
+    careful = peers.pop(CAREFUL, None)
     if cell.ceiling:
         source, limit = cell.ceiling
     is_rate = cell.figure == RATE
@@ -57,6 +58,7 @@ def rate_row(cell, measured):
         "" if limit is None else f"{number(limit)} ({source})",
         f"{number(peers[peer])} ({peer})" if peer else "",
         "" if limit is None else f"{ratio(limit):.2f}",
+        "" if careful is None else f"{ratio(careful):.2f}",
         f"{ratio(peers[peer]):.2f}" if peer and peers[peer] else "",
         (number(cpu["kpipe"]) if cpu else "")
         + (f" ({number(cpu['bare'])})" if "bare" in cpu else ""),
