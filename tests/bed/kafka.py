@@ -1,11 +1,12 @@
-"""A one-node Apache Kafka on loopback. `python -m tests.bed.kafka` runs it in the foreground."""
+"""Apache Kafka on loopback. `python -m tests.bed.kafka` runs one node in the foreground."""
 
 import os
 import signal
 import sys
 import time
 import uuid
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
@@ -54,18 +55,27 @@ PROPERTIES = {
     "broker.session.timeout.ms": 3000,
 }
 
+REPLICATED = {
+    "default.replication.factor": 3,
+    "offsets.topic.replication.factor": 3,
+    "min.insync.replicas": 2,
+}
+
 
 class KafkaBroker(Server):
     """Owns one broker process and its data. Neither outlives the process that started them.
 
     Extra server properties are spelt with dots (`**{"num.partitions": 3}`) or underscores.
     `jvm_flags=()` trades the quick start for the JVM's full optimiser.
+    `ports` are the broker's and the controller's, by default two free ones.
     """
 
     name = "Kafka"
 
-    def __init__(self, heap="512m", *, jvm_flags=QUICK_START_FLAGS, **extra_server_properties):
-        port, controller_port = free_ports(2)
+    def __init__(
+        self, heap="512m", *, jvm_flags=QUICK_START_FLAGS, ports=None, **extra_server_properties
+    ):
+        port, controller_port = ports or free_ports(2)
         self.bootstrap_servers = f"127.0.0.1:{port}"
         controller = f"127.0.0.1:{controller_port}"
         self._flags = [f"-Xmx{heap}", *jvm_flags]
@@ -119,7 +129,8 @@ class KafkaBroker(Server):
         self._config = folder / "server.properties"
         properties = {"log.dirs": folder / "data", **self._properties}
         self._config.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
-        cluster_id = uuid.uuid4().hex[:21] + "A"  # 16 bytes in base64
+        voters = self._properties["controller.quorum.voters"]  # the same on each node of a cluster
+        cluster_id = uuid.uuid5(uuid.NAMESPACE_URL, voters).hex[:21] + "A"  # 16 bytes in base64
         tool = "kafka.tools.StorageTool"
         if self._spawn(tool, "format", "-t", cluster_id, "-c", self._config).wait():
             raise self._failure("could not format its storage")
@@ -145,6 +156,22 @@ class KafkaBroker(Server):
             finally:
                 consumer.close()
         raise self._failure("did not start")
+
+
+@contextmanager
+def three_brokers(**extra_server_properties):
+    """A started cluster, by node id. Each node is a controller too, so any one may be down."""
+    free = free_ports(6)
+    ports = {node: (free.pop(), free.pop()) for node in (1, 2, 3)}
+    voters = ",".join(f"{node}@127.0.0.1:{port}" for node, (_, port) in ports.items())
+    shared = {**REPLICATED, "controller.quorum.voters": voters, **extra_server_properties}
+    brokers = {node: KafkaBroker(ports=ports[node], node_id=node, **shared) for node in ports}
+    with ExitStack() as stack:
+        for broker in brokers.values():
+            stack.callback(broker.close)
+        with ThreadPoolExecutor() as pool:  # none is ready until all have joined
+            list(pool.map(KafkaBroker.start, brokers.values()))
+        yield brokers
 
 
 def main():

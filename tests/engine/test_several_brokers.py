@@ -1,0 +1,168 @@
+"""Three brokers, among which the partitions' leaders and the groups' coordinator move."""
+
+import itertools
+import threading
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from confluent_kafka import ElectionType, KafkaException, Producer
+
+import kpipe
+from tests.bed.cluster import Cluster
+from tests.bed.jars import KafkaUnavailable
+from tests.bed.kafka import three_brokers
+from tests.bed.waiting import wait_until
+from tests.engine.probes import PROTOCOLS, Source, owned
+
+KEYS = 20
+OFFSETS_TOPIC = "__consumer_offsets"
+
+
+@pytest.fixture(scope="module")
+def reused_brokers():
+    with ExitStack() as stack:
+        try:
+            started = stack.enter_context(three_brokers())
+        except KafkaUnavailable as error:
+            pytest.skip(str(error))
+        yield started
+
+
+@pytest.fixture
+def brokers(reused_brokers):
+    make_whole(reused_brokers)
+    return reused_brokers
+
+
+def make_whole(brokers):
+    for broker in brokers.values():
+        broker.start()
+    wait_for_every_partition(cluster_of(brokers), lambda partition: len(partition.isrs) == 3)
+
+
+def cluster_of(brokers, without=None):
+    return Cluster(",".join(b.bootstrap_servers for b in brokers.values() if b is not without))
+
+
+def is_bad(n):
+    return n % 37 == 0
+
+
+def reject_a_few(n):
+    if is_bad(n):
+        raise kpipe.Reject("one of the few")
+    return n
+
+
+class Copier:
+    """A pipeline with a group, an output and dead letters of its own."""
+
+    def __init__(self, source, protocol):
+        self.group = protocol
+        self.output, self.dead_letters = source.kafka.topic(3), source.kafka.topic(3)
+        stream = source.stream({"group.id": self.group, "group.protocol": protocol})
+        stream = stream.pipe(reject_a_few).with_dead_letter_topic(self.dead_letters)
+        self.pipeline = stream.to_kafka(self.output)
+
+
+def first_appearances(kafka, topic):
+    return by_key(dict.fromkeys(int(message.value()) for message in kafka.read(topic)))
+
+
+def by_key(numbers):
+    return {key: [n for n in numbers if n % KEYS == key] for key in range(KEYS)}
+
+
+@contextmanager
+def steady_input(source):
+    """Gives the growing list of the numbers that have been sent."""
+    sent, enough = [], threading.Event()
+    servers = source.kafka.bootstrap_servers
+    producer = Producer({"bootstrap.servers": servers, "enable.idempotence": True, "log_level": 0})
+
+    def feed():
+        for n in itertools.count():
+            producer.produce(source.name, str(n), str(n % KEYS), partition=n % KEYS % 3)
+            sent.append(n)
+            if enough.wait(0.005):
+                return
+
+    feeder = threading.Thread(target=feed)
+    feeder.start()
+    try:
+        yield sent
+    finally:
+        enough.set()
+        feeder.join()
+    assert producer.flush(30) == 0
+
+
+def partitions(kafka, topic=None):
+    """Of one topic or of all, and none if the broker that was asked does not answer."""
+    try:
+        topics = kafka.admin.list_topics(topic, 3).topics
+    except KafkaException:
+        return []
+    return [partition for each in topics.values() for partition in each.partitions.values()]
+
+
+def coordinator(kafka):
+    """That of every group, as the offsets topic has one partition."""
+    return wait_until(lambda: partitions(kafka, OFFSETS_TOPIC))[0].leader
+
+
+def wait_for_every_partition(kafka, condition):
+    wait_until(lambda: {condition(partition) for partition in partitions(kafka)} == {True})
+
+
+def wait_for_commits(handles, count):
+    def committed(handle):
+        assert handle.error is None
+        return sum(partition.committed or 0 for partition in handle.health().partitions)
+
+    wait_until(lambda: all(committed(handle) >= count for handle in handles), 60)
+
+
+def test_nothing_is_lost_or_reordered_when_leaders_and_the_coordinator_move(brokers, start):
+    kafka = cluster_of(brokers)
+    source = Source(kafka, 3)  # so each broker leads a partition of it, and of each output
+    copiers = [Copier(source, protocol) for protocol in ("classic", "consumer")]
+    handles = [start(copier.pipeline) for copier in copiers]
+
+    with steady_input(source) as sent:
+        wait_for_commits(handles, 100)
+
+        brokers[coordinator(kafka)].kill()
+        wait_for_commits(handles, len(sent) + 100)
+
+        make_whole(brokers)
+        kafka.admin.elect_leaders(ElectionType.PREFERRED).result(30)
+        wait_for_every_partition(kafka, lambda partition: partition.leader == partition.replicas[0])
+        wait_for_commits(handles, len(sent) + 100)
+
+    wait_for_commits(handles, len(sent))
+    good, bad = [n for n in sent if not is_bad(n)], [n for n in sent if is_bad(n)]
+    for copier, handle in zip(copiers, handles, strict=True):
+        assert kafka.committed(copier.group, source.name) == kafka.end_offsets(source.name)
+        assert first_appearances(kafka, copier.output) == by_key(good)
+        assert first_appearances(kafka, copier.dead_letters) == by_key(bad)
+        assert handle.metrics().offset_gaps == 0
+    wait_until(lambda: {handle.health().state for handle in handles} == {"idle"})
+
+
+def test_partitions_are_taken_over_while_a_broker_is_down(brokers, plain_probe, start):
+    """Each member asks a broker chosen at random about its topics. Of twelve, some ask this one."""
+    source, sink = Source(cluster_of(brokers), 12), plain_probe()
+    stream = source.stream(PROTOCOLS["eager"])  # in which every member claims its partitions anew
+    members = [start(stream.to_custom(sink)) for _ in range(12)]
+    wait_until(lambda: all(len(owned(member)) == 1 for member in members))
+
+    stopped = brokers[coordinator(source.kafka)]
+    stopped.stop()
+    members.pop().stop()
+    wait_until(lambda: sum(len(owned(member)) for member in members) == 12)
+
+    source.kafka = cluster_of(brokers, without=stopped)
+    source.fill(range(120)).wait_for_commit()
+    assert set(sink.values()) == set(range(120))
+    wait_until(lambda: {member.health().state for member in members} == {"idle"})
