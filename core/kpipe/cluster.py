@@ -70,6 +70,15 @@ class Cluster:
         """Leaves out topics that do not exist. One that may not be read is a `ConfigError`."""
         if not names:
             return {}
+        try:
+            return self._describe(names)
+        except Unavailable:
+            # The client asks the broker that its last metadata named as the controller. If that
+            # one has gone, it waits for it until it is made to look again.
+            self._look_again(min(names))
+            return self._describe(names)
+
+    def _describe(self, names: Collection[str]) -> dict[str, Topic]:
         asked = TopicCollection(list(set(names)))
         found = {}
         for name, future in self._admin.describe_topics(
@@ -165,11 +174,14 @@ class Cluster:
             with suppress(KafkaException):
                 offsets[Partition(asked.topic, asked.partition)] = self._result(future).offset
         for topic in {partition.topic for partition in partitions if partition not in offsets}:
-            try:  # the client keeps asking the old leader until it is made to look again
-                self._admin.list_topics(topic, timeout=self._timeout)
-            except KafkaException as error:
-                raise _unavailable(error) from None
+            self._look_again(topic)  # or the client keeps asking the old leader
         return offsets
+
+    def _look_again(self, topic: str) -> None:
+        try:
+            self._admin.list_topics(topic, timeout=self._timeout)
+        except KafkaException as error:
+            raise _unavailable(error) from None
 
     def _result(self, future: Future[Any]) -> Any:
         try:
