@@ -46,6 +46,8 @@ class Cluster:
         timeout: float = 3.0,
     ) -> None:
         own = connection_config(config) | {"allow.auto.create.topics": False}
+        # Else the client takes a minute to give up a broker that has gone silent.
+        own.setdefault("socket.timeout.ms", round(timeout * 1000))
         try:
             self._admin: Any = AdminClient(guarded(own, on_error))
         except (KafkaException, TypeError, ValueError) as error:
