@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from itertools import chain
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, Self
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -21,6 +21,7 @@ from kpipe.offsets import OffsetStore, Partition, Range
 from kpipe.topics import Topics
 
 _SILENCE_SECONDS = 15
+_ELECTION_SECONDS = 0.2
 _BATCH = 500
 _BATCH_BYTES = 1 << 20
 _DEFAULTS = {
@@ -92,9 +93,11 @@ class Connection:
     def logs(self, partitions: Collection[Partition]) -> dict[Partition, Log]:
         """The log of every one of them, in order, or a failure that says why not."""
         self.require(partitions)
-        logs = self.cluster.logs(partitions)
-        if leaderless := sorted(set(partitions) - logs.keys()):
-            raise Failure(f"{leaderless[0]} has no leader just now. Try again in a moment.")
+        deadline = monotonic() + _SILENCE_SECONDS
+        while leaderless := set(partitions) - (logs := self.cluster.logs(partitions)).keys():
+            if monotonic() > deadline:
+                raise Failure(f"{min(leaderless)} has no leader. Check that its brokers are up.")
+            sleep(_ELECTION_SECONDS)
         return dict(sorted(logs.items()))
 
     def read(self, spans: Mapping[Partition, Range]) -> Iterator[Message]:
