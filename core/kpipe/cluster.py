@@ -21,6 +21,7 @@ from kpipe.client_callbacks import guarded
 from kpipe.config import connection_config, refused
 from kpipe.decisions.starting import Log
 from kpipe.errors import ConfigError, Unavailable
+from kpipe.lifeline import Lifeline
 from kpipe.offsets import Partition
 
 QUICK_START = {"reconnect.backoff.ms": 10}
@@ -52,6 +53,7 @@ class Cluster:
             self._admin: Any = AdminClient(guarded(own, on_error))
         except (KafkaException, TypeError, ValueError) as error:
             raise refused(error) from None
+        self._lifeline = Lifeline(self._admin, own)
         self._timeout = timeout
         self._reads_uncommitted = config.get("isolation.level") == "read_uncommitted"
 
@@ -63,10 +65,7 @@ class Cluster:
         self._admin.poll(0)
 
     def topic_names(self) -> list[str]:
-        try:
-            return list(self._admin.list_topics(timeout=self._timeout).topics)
-        except KafkaException as error:
-            raise _unavailable(error) from None
+        return list(self._list_topics(None))
 
     def describe(self, names: Collection[str]) -> dict[str, Topic]:
         """Leaves out topics that do not exist. One that may not be read is a `ConfigError`."""
@@ -77,7 +76,7 @@ class Cluster:
         except Unavailable:
             # The client asks the broker that its last metadata named as the controller. If that
             # one has gone, it waits for it until it is made to look again.
-            self._look_again(min(names))
+            self._list_topics(min(names))
             return self._describe(names)
 
     def _describe(self, names: Collection[str]) -> dict[str, Topic]:
@@ -176,14 +175,17 @@ class Cluster:
             with suppress(KafkaException):
                 offsets[Partition(asked.topic, asked.partition)] = self._result(future).offset
         for topic in {partition.topic for partition in partitions if partition not in offsets}:
-            self._look_again(topic)  # or the client keeps asking the old leader
+            self._list_topics(topic)  # or the client keeps asking the old leader
         return offsets
 
-    def _look_again(self, topic: str) -> None:
+    def _list_topics(self, only: str | None) -> Collection[str]:
         try:
-            self._admin.list_topics(topic, timeout=self._timeout)
+            topics: Collection[str] = self._admin.list_topics(only, timeout=self._timeout).topics
         except KafkaException as error:
+            self._lifeline.note(is_stalled=True)
             raise _unavailable(error) from None
+        self._lifeline.note(is_stalled=False)
+        return topics
 
     def _result(self, future: Future[Any]) -> Any:
         try:

@@ -5,12 +5,12 @@ import functools
 import threading
 from collections.abc import Iterable
 from ctypes import POINTER, c_char_p, c_int, c_int16, c_size_t, c_void_p
-from pathlib import Path
 from typing import Any, Self
 
-from confluent_kafka import KafkaError, cimpl
+from confluent_kafka import KafkaError
 
 from kpipe.arguments import is_topic_name
+from kpipe.librdkafka import library
 
 _BROKER_ID = 1
 _PRODUCER = 0
@@ -135,16 +135,11 @@ class EmbeddedBroker:
 
 @functools.cache
 def _load_librdkafka() -> dict[str, Any]:
-    # On Linux and macOS a look-up in the extension module also searches the libraries that it
-    # links to. Windows needs the DLL itself.
-    extension = Path(cimpl.__file__)
-    path = next(extension.parents[1].glob("confluent_kafka.libs/librdkafka*.dll"), extension)
     try:
-        library = ctypes.CDLL(str(path))
-        api = {name: library[f"rd_kafka_{name}"] for name in _SIGNATURES}
+        api = {name: library()[f"rd_kafka_{name}"] for name in _SIGNATURES}
     except (OSError, AttributeError) as error:
         raise OSError(
-            f"The embedded broker needs librdkafka's mock cluster, which {path} does not offer "
+            f"The embedded broker needs librdkafka's mock cluster, which this build does not offer "
             f"({error}). Install confluent-kafka from its wheel: "
             "pip install --force-reinstall --only-binary :all: confluent-kafka"
         ) from error

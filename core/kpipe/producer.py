@@ -18,6 +18,7 @@ from confluent_kafka import KafkaError, KafkaException
 from kpipe.client_callbacks import guarded, is_about_credentials
 from kpipe.config import refused
 from kpipe.errors import ConfigError, NotReady, Reject, Unavailable, printable
+from kpipe.lifeline import Lifeline
 from kpipe.message import Header, packed, unpacked
 from kpipe.producer_watch import ProducerWatch
 from kpipe.protocols import Report
@@ -225,6 +226,7 @@ class Producer:
         # busy sender again and again. It serves only those that no `send` has come for.
         pause = _BUSY_PAUSE_SECONDS
         resender, watch = self._resender, self._watch  # it may outlast its run, into the next
+        lifeline = Lifeline(client, self._config)
         while not closing.is_set():
             self._due = True
             if len(client) or resender.active:
@@ -248,6 +250,7 @@ class Producer:
             if not resender.active:
                 self._offer_room()
             watch.review()
+            lifeline.note(is_stalled=watch.has_problems)
         with self._serving:
             close_client(client)
             resender.close(self._refused())

@@ -38,6 +38,10 @@ class ProducerWatch:
 
         return config | {"stats_cb": take, "statistics.interval.ms": interval_ms}
 
+    @property
+    def has_problems(self) -> bool:
+        return bool(self._reported)
+
     def review(self) -> None:
         sample, self._sample = self._sample, None
         if sample is not None:

@@ -16,6 +16,7 @@ from kpipe.engine.desk import Desk
 from kpipe.engine.intake import Intake
 from kpipe.engine.membership import Membership
 from kpipe.engine.worker import Driver
+from kpipe.lifeline import Lifeline
 
 log = logging.getLogger("kpipe")
 
@@ -58,6 +59,7 @@ class Poller:
 
     def run(self) -> None:
         membership = self._membership
+        self._lifeline = Lifeline(membership.consumer, self._desk.plan.config)
         try:
             while self._desk.deadlines is None:
                 self._turn()
@@ -88,7 +90,7 @@ class Poller:
             self._review()
         if now >= self._next_turn_review_at:
             self._next_turn_review_at = now + _TURN_REVIEW_SECONDS
-            self._review_turns(now)
+            self._review_fetching(now)
         reasons = self.paused_by(), desk.paused, frozenset(self.flow.paused), self._turns.resting
         if membership.changed or self._expecting or reasons != self._applied:
             membership.changed, self._applied = False, reasons
@@ -190,7 +192,7 @@ class Poller:
         if not self._warned_of_keyless:
             self._warn_of_keyless()
 
-    def _review_turns(self, now: float) -> None:
+    def _review_fetching(self, now: float) -> None:
         behind = {
             id: offset
             for id, assignment in self._membership.assignments.items()
@@ -200,6 +202,8 @@ class Poller:
         }
         is_dry = now - self._fed_at > _DRY_SECONDS
         self._turns.review(behind, self._scheduler.counts.received_bytes, is_dry, now)
+        awaits_kafka = behind or self._expecting or not self._membership.assignments
+        self._lifeline.note(is_stalled=is_dry and bool(awaits_kafka))
 
     def _warn_of_keyless(self) -> None:
         with self._desk.lock:

@@ -17,6 +17,7 @@ from kpipe.arguments import topic_name
 from kpipe.client_callbacks import guarded
 from kpipe.config import connection_config
 from kpipe.errors import describe
+from kpipe.lifeline import Lifeline
 from kpipe.problems import Problems
 from kpipe_admin.messages import Envelope
 
@@ -147,12 +148,16 @@ class Channel:
         self._producer = producer
         stack.callback(setattr, self, "_producer", None)
         stack.callback(producer.flush, 0.5)
+        lifelines = [Lifeline(client, self._config) for client in (consumer, producer)]
         while not self._closing.is_set():
             if at >= end:
                 self.ready.set()
                 self._tick()
             producer.poll(0)
-            if (message := consumer.poll(_POLL_SECONDS)) is None:
+            message = consumer.poll(_POLL_SECONDS)
+            for lifeline in lifelines:
+                lifeline.note(is_stalled=message is None)
+            if message is None:
                 continue
             error = message.error()
             self.problems.report(f"reading {self.topic}", error.str() if error else None)
