@@ -28,6 +28,8 @@ QUICK_START = {"reconnect.backoff.ms": 10}
 """For a command's clients: the backoff also paces a new client's first connections."""
 
 _Spec: Any = OffsetSpec  # it has no annotations
+# The client would wait a minute for a broker that has gone silent. A slow login must fit in this.
+_SILENT_BROKER_MS = 10_000
 _NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
 _MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._NOENT)
 
@@ -47,8 +49,7 @@ class Cluster:
         timeout: float = 3.0,
     ) -> None:
         own = connection_config(config) | {"allow.auto.create.topics": False}
-        # Else the client takes a minute to give up a broker that has gone silent.
-        own.setdefault("socket.timeout.ms", round(timeout * 1000))
+        own.setdefault("socket.timeout.ms", _SILENT_BROKER_MS)
         try:
             self._admin: Any = AdminClient(guarded(own, on_error))
         except (KafkaException, TypeError, ValueError) as error:

@@ -17,6 +17,7 @@ from kpipe.record import undecoded
 
 Mode = Literal["key_ordered", "sequential", "parallel"]
 
+# If fewer records than this have a free lane, passing the others would only pile up jobs.
 _LEAST_FREE_SHARE = 0.7
 
 

@@ -6,9 +6,9 @@ from inspect import iscoroutine
 from typing import Any
 
 from kpipe.decisions.tasks import Batch, Delivery
-from kpipe.engine.chain import is_pending
 from kpipe.engine.copies import snapshot
 from kpipe.engine.links import BatchSink, Host
+from kpipe.engine.pending import is_pending
 from kpipe.errors import ConfigError, NotReady
 from kpipe.record import TOMBSTONE
 from kpipe.results import BatchResult

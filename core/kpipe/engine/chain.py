@@ -2,9 +2,7 @@
 awaits block instead of suspending."""
 
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
-from concurrent.futures import Future
-from inspect import isawaitable
-from types import AsyncGeneratorType, CoroutineType, GeneratorType, MethodType
+from types import CoroutineType, MethodType
 from typing import Any
 
 from kpipe.decisions.partition import NoLane
@@ -13,9 +11,10 @@ from kpipe.decisions.streak import Streak
 from kpipe.decisions.tasks import RUNNING, Delivery, Failure, Job
 from kpipe.engine.copies import snapshot
 from kpipe.engine.links import END, Chain, Host, Link
-from kpipe.errors import ConfigError, FlushFirst, NotReady, Reject, Unavailable, describe
+from kpipe.engine.pending import PLAIN, is_pending
+from kpipe.errors import ConfigError, FlushFirst, NotReady, Reject, describe
 from kpipe.message import FEW_HEADERS, pack_headers
-from kpipe.record import DROP, TOMBSTONE, Headers, Marker, Record, record_of
+from kpipe.record import DROP, TOMBSTONE, Headers, Record, record_of
 from kpipe.steps import (
     BATCH_SINK,
     CHECK_LANE,
@@ -28,7 +27,6 @@ from kpipe.steps import (
     MAP,
     MIDDLEWARE,
     MULTI_SINK,
-    OBSERVER,
     RESTORE,
     SINK,
     SINKS,
@@ -41,9 +39,6 @@ from kpipe.steps import (
 Envelope = Record[Any] | None
 """The key and headers that a step has set, if one has."""
 
-# Types that are known to be mere values, so that most results need one look-up and no other check.
-_PLAIN: set[type] = {dict, list, tuple, str, bytes, int, float, bool}
-_MOST_PLAIN_TYPES = 1000
 _SINGLE = str, bytes, Mapping  # they can be iterated, but are one value
 _TRACED = Link(own_step(TRACED, "", bool), bool, None, observed=False)
 
@@ -92,7 +87,7 @@ async def run_chain(
                         item._headers = Headers(job.trace.inject(item.headers))
                 result = call(job, item) if kind == MIDDLEWARE else call(item)
             if result is not None:
-                if type(result) not in _PLAIN:
+                if type(result) not in PLAIN:
                     if type(result) is CoroutineType and host.has_loop:
                         result = await result
                     while result is not None and is_pending(result, link.name, kind):
@@ -178,30 +173,6 @@ async def run_chain(
     return False
 
 
-def is_pending(result: object, step: str, kind: int) -> bool:
-    """Whether the call's work is still to be done. Raises if it never will be."""
-    cls = type(result)
-    if cls is CoroutineType:
-        return True
-    if cls in _PLAIN or result is None:
-        return False
-    if isawaitable(result) or isinstance(result, Future):
-        return True
-    if isinstance(result, Reject | Unavailable):
-        if kind == OBSERVER:
-            return False
-        raise result  # it was meant to be raised, and must not pass for success
-    if cls in (GeneratorType, AsyncGeneratorType, map):
-        if kind != FLAT_MAP and (cls is not map or kind in SINKS):
-            raise ConfigError(
-                f"{step} returned a {cls.__name__} object, so its work was never done. Return a "
-                "value or a list; for several outputs, use flat_map."
-            )
-    elif not isinstance(result, Record | Marker) and len(_PLAIN) < _MOST_PLAIN_TYPES:
-        _PLAIN.add(cls)
-    return False
-
-
 def _speaks_for_itself(job: Job, error: Exception) -> bool:
     return isinstance(error, Reject | ConfigError) or job.partition.route.policy.is_outage(error)
 
@@ -282,7 +253,7 @@ async def _run_each(job: Job, link: Link, given: Any, envelope: Envelope, host: 
             output = anext(iterator, END)
         else:
             output = link.next_output(iterator) if lazy else next(iterator, END)
-        if type(output) in _PLAIN:
+        if type(output) in PLAIN:
             following, wrapped = link.next, envelope
         else:
             while output is not END and is_pending(output, link.name, MAP):

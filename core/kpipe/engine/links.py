@@ -2,17 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from kpipe.decisions.batches import Batcher
 from kpipe.decisions.tasks import Delivery
 from kpipe.engine.calls import CallPool
+from kpipe.engine.observers import Teller
 from kpipe.functions import trait
 from kpipe.instruments import Tracer
 from kpipe.steps import Step
-
-if TYPE_CHECKING:
-    from kpipe.engine.observers import Teller
 
 Call = Callable[[Any], Any]
 
@@ -20,7 +18,7 @@ Call = Callable[[Any], Any]
 class Host(Protocol):
     """What a chain needs of its driver."""
 
-    teller: "Teller"
+    teller: Teller
     has_loop: bool  # a coroutine can be awaited as it is
 
     def adapt(self, fn: Call, *, may_run_inline: bool) -> Call:

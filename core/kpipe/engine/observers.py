@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from kpipe.decisions.policy import Observer
 from kpipe.decisions.tasks import Notice
-from kpipe.engine.chain import is_pending
-from kpipe.engine.links import Call
+from kpipe.engine.pending import is_pending
 from kpipe.functions import name_of
 from kpipe.steps import OBSERVER
 
@@ -18,7 +18,7 @@ log = logging.getLogger("kpipe")
 class Teller:
     wait: Callable[[Any], Awaitable[Any]]
     is_interruption: Callable[[BaseException], bool]
-    adapted: Callable[[Call], Call] = lambda observer: observer
+    adapted: Callable[[Observer], Observer] = lambda observer: observer
 
     async def tell(self, calls: Iterable[Notice]) -> object:
         """Returns what the last one returned."""
