@@ -5,7 +5,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
+from contextlib import suppress
 from time import monotonic
 
 from kpipe.decisions.effects import SendDeadLetter
@@ -20,25 +20,28 @@ _MOST_ERRORS_LOGGED = 3
 
 
 class Bell:
-    """Wakes one thread. Unlike an Event it takes no lock, so a signal handler may ring it."""
+    """Wakes one thread. Unlike an Event it never blocks the ringer, so a signal handler may ring.
+
+    A SimpleQueue would not do: before Python 3.13, a `get` whose time runs out just as it begins
+    waits for ever.
+    """
 
     def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
+        self._silence = threading.Lock()
+        self._silence.acquire()
         self.rung = False
 
     def ring(self) -> None:
         if not self.rung:
             self.rung = True
-            self._rings.put(None)
+            with suppress(RuntimeError):  # another has just rung
+                self._silence.release()
 
     def wait(self, timeout: float | None = None) -> bool:
         """Returns whether it was rung."""
-        try:
-            self._rings.get(timeout=None if timeout is None else max(timeout, 0))
-        except Empty:
-            return False
-        self.rung = False
-        return True
+        if was_rung := self._silence.acquire(timeout=-1 if timeout is None else max(timeout, 0)):
+            self.rung = False
+        return was_rung
 
 
 class SchedulerLock:
