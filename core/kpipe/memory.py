@@ -14,9 +14,9 @@ _MOST_SHARE_OF_TIME = 0.01
 
 _MALLOPT_NUMBERS = {"trim_threshold": -1, "mmap_threshold": -3, "arena_max": -8}
 _MOST_ARENAS = 4
-# The most that glibc would raise its thresholds to by itself. It stops that once either is set.
-_LARGEST_POOLED_BYTES, _SPARE_BYTES = 32 << 20, 64 << 20
-_SECONDS_BETWEEN_TRIMS, _TRIMMING_SECONDS = 58.0, 2.0
+# Enough to reuse a compressor's buffers. With half of it, a small zstd batch costs three times more.
+_LARGEST_KEPT_BYTES = 4 << 20
+_SECONDS_BETWEEN_TRIMS = 60.0
 
 
 class RelaxedCollector:
@@ -44,39 +44,21 @@ class RelaxedCollector:
 
 
 class TrimmedHeap:
-    """glibc gives threads up to eight arenas for each core, and each keeps the most that it has
-    ever held. The client makes a new thread whenever a broker returns, so all of them would fill.
+    """glibc gives threads up to eight arenas for each core. After one large fetch it lets each keep
+    tens of MiB at its end, where `malloc_trim` cannot reach. The client makes a new thread whenever
+    a broker returns, so all of them would fill. Make this before any client."""
 
-    `malloc_trim` releases the holes in an arena, but not its end. That goes when one of its threads
-    frees something, if the threshold is low. A threshold that is always low would slow every use of
-    a large buffer, so it is lowered for a moment each minute.
-    """
-
-    _is_trimming: bool
-    _changes_at: float
-
-    def __enter__(self) -> Self:
+    def __init__(self) -> None:
         _set_malloc("arena_max", _MOST_ARENAS)
-        _set_malloc("mmap_threshold", _LARGEST_POOLED_BYTES)
-        self._keep_spare()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._keep_spare()
+        _set_malloc("mmap_threshold", _LARGEST_KEPT_BYTES)
+        _set_malloc("trim_threshold", _LARGEST_KEPT_BYTES)
+        self._trimmed_at = monotonic()
 
     def trim_if_due(self) -> None:
-        if monotonic() < self._changes_at:
-            return
-        if self._is_trimming:
+        """Releases the holes that the client's buffers have left."""
+        if monotonic() - self._trimmed_at >= _SECONDS_BETWEEN_TRIMS:
             _ask_glibc("malloc_trim", 0)
-            self._keep_spare()
-        else:
-            _set_malloc("trim_threshold", 0)
-            self._is_trimming, self._changes_at = True, monotonic() + _TRIMMING_SECONDS
-
-    def _keep_spare(self) -> None:
-        _set_malloc("trim_threshold", _SPARE_BYTES)
-        self._is_trimming, self._changes_at = False, monotonic() + _SECONDS_BETWEEN_TRIMS
+            self._trimmed_at = monotonic()
 
 
 def _set_malloc(name: str, value: int) -> None:

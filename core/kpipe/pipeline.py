@@ -69,7 +69,7 @@ class Pipeline:
         owns_process = threading.current_thread() is threading.main_thread()
         with ExitStack() as stack:
             if owns_process:
-                heap = stack.enter_context(TrimmedHeap())  # before any thread has an arena
+                heap = TrimmedHeap()
                 collector = stack.enter_context(RelaxedCollector())
             run = self._launch(None, until_caught_up, owns_process)
             handle = stack.enter_context(Handle(run))

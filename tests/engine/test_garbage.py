@@ -67,20 +67,15 @@ _FREE_A_BURST = """
 import threading, psutil
 from kpipe import memory
 
-def burst_then_quiet():
-    blocks = [b"x" * 100_000 for _ in range(300)]
+def burst():
+    blocks = [b"x" * size for size in [100_000] * 300]
+    full = psutil.Process().memory_info().rss
     del blocks
-    spare = psutil.Process().memory_info().rss
-    for _ in range(2):
-        heap.trim_if_due()
-        b"x" * len(str(spare)) * 10_000
-    print((spare - psutil.Process().memory_info().rss) >> 20)
+    print((full - psutil.Process().memory_info().rss) >> 20)
 
-memory._SECONDS_BETWEEN_TRIMS = memory._TRIMMING_SECONDS = 0
-with memory.TrimmedHeap() as heap:
-    thread = threading.Thread(target=burst_then_quiet)
-    thread.start()
-    thread.join()
+[b"x" * size for size in [20 << 20]]  # as a large fetch does, this raises glibc's thresholds
+memory.TrimmedHeap()
+threading.Thread(target=burst).start()
 """
 
 
