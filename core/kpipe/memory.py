@@ -14,7 +14,7 @@ _MOST_SHARE_OF_TIME = 0.01
 
 _MALLOPT_NUMBERS = {"trim_threshold": -1, "mmap_threshold": -3, "arena_max": -8}
 _MOST_ARENAS = 4
-# Enough to reuse a compressor's buffers. With half of it, a small zstd batch costs three times more.
+# Enough to reuse a compressor's buffers. With half of it, small zstd batches cost twice the CPU.
 _LARGEST_KEPT_BYTES = 4 << 20
 _SECONDS_BETWEEN_TRIMS = 60.0
 

@@ -144,7 +144,7 @@ class Record(Generic[T_co]):
 
     @property
     def output_index(self) -> int:
-        """At the sink, which of its input's outputs this is. It is 0 without `flat_map`."""
+        """At the sink, a rising number for each of its input's outputs; 0 without `flat_map`."""
         return self._output_index
 
     @property

@@ -68,10 +68,12 @@ import threading, psutil
 from kpipe import memory
 
 def burst():
-    blocks = [b"x" * size for size in [100_000] * 300]
-    full = psutil.Process().memory_info().rss
+    before = psutil.Process().memory_info().rss
+    blocks = [None] * 300
+    for index in range(300):
+        blocks[index] = b"x" * (100_000 + index)
     del blocks
-    print((full - psutil.Process().memory_info().rss) >> 20)
+    print((psutil.Process().memory_info().rss - before) >> 20)
 
 [b"x" * size for size in [20 << 20]]  # as a large fetch does, this raises glibc's thresholds
 memory.TrimmedHeap()
@@ -86,5 +88,5 @@ def test_memory_from_a_threads_burst_is_returned_unless_the_user_keeps_it(chosen
     if platform.libc_ver()[0] != "glibc":
         pytest.skip("it needs glibc")
     command = [sys.executable, "-c", _FREE_A_BURST]
-    returned_mib = int(subprocess.check_output(command, env=os.environ | chosen))
-    assert (returned_mib > 20) == is_returned
+    kept_mib = int(subprocess.check_output(command, env=os.environ | chosen))
+    assert (kept_mib < 10) == is_returned
