@@ -64,16 +64,19 @@ def test_asking_about_a_topic_leaks_nothing(kafka):
 
 
 _FREE_A_BURST = """
-import threading, psutil
+import mmap, pathlib, threading
 from kpipe import memory
 
+def resident():
+    return int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
 def burst():
-    before = psutil.Process().memory_info().rss
+    before = resident()
     blocks = [None] * 300
     for index in range(300):
         blocks[index] = b"x" * (100_000 + index)
     del blocks
-    print((psutil.Process().memory_info().rss - before) >> 20)
+    print((resident() - before) >> 20)
 
 [b"x" * size for size in [20 << 20]]  # as a large fetch does, this raises glibc's thresholds
 memory.TrimmedHeap()
