@@ -57,6 +57,7 @@ class World:
         await sleep(max(log[-1].written_at for log in self.story.logs.values()))
         while not self._is_finished():
             await sleep(0.2)
+        await sleep(self.story.batch[1])  # a failed record's other outputs go when their batch does
         for consumer in self._consumers:
             self.checker.at_rest(consumer.engine.scheduler)
         self.clock.stopped = True
