@@ -141,7 +141,7 @@ class Producer:
             raise NotReady(self._room_future())
         try:
             sendable, timestamp = _sendable(headers) if headers else None, timestamp_ms or 0
-            # A bound method is made in a third of a partial's time.
+            # A bound method, as a partial would allocate more for each message.
             report = MethodType(self._delivered, (done, sendable and packed(sendable), timestamp))
             # By position, which saves a third of the call: no partition, and no second callback.
             client.produce(topic, value, key, -1, report, None, timestamp, sendable)

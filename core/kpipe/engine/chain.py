@@ -82,7 +82,7 @@ async def run_chain(
                 item._output_index = job.output_index
                 if kind == DEFERRED_SINK:
                     delivery = Delivery(job, link.name, link.sink)
-                    item._receipt = MethodType(host.answer, delivery)  # a third of partial's time
+                    item._receipt = MethodType(host.answer, delivery)  # lighter than a partial
                     if job.trace is not None:
                         item._headers = Headers(job.trace.inject(item.headers))
                 result = call(job, item) if kind == MIDDLEWARE else call(item)
