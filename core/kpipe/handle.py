@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Mapping
-from concurrent.futures import wait
+from math import inf
 from typing import TYPE_CHECKING, Self
 
 from kpipe.arguments import Duration, positive_count, seconds
 from kpipe.errors import PipelineError
 from kpipe.offsets import Partition
+from kpipe.process import wait_for
 from kpipe.status import Health, KeyDepth, Metrics
 
 if TYPE_CHECKING:
@@ -86,8 +87,7 @@ class Handle:
 
     def wait_for_drain(self, timeout: Duration | None = None) -> bool:
         """Blocks until no record is unsettled. Returns whether that came about in time."""
-        limit = _limit(timeout)
-        deadline = time.monotonic() + (float("inf") if limit is None else limit)
+        deadline = time.monotonic() + _limit(timeout)
         while self._run.inspector.unsettled():
             if time.monotonic() >= deadline or self.await_shutdown(_CHECK_SECONDS):
                 return False
@@ -95,11 +95,11 @@ class Handle:
 
     def await_shutdown(self, timeout: Duration | None = None) -> bool:
         """Blocks until the pipeline has stopped, without stopping it. Returns whether it has."""
-        return bool(wait([self._run.finished], _limit(timeout)).done)
+        return wait_for(self._run.finished, _limit(timeout))
 
     def stop(self, timeout: Duration | None = None) -> None:
         """Begins a graceful stop and returns at once, so a step or an event loop may call it."""
-        self._run.desk.stop(_limit(timeout))
+        self._run.desk.stop(None if timeout is None else _limit(timeout))
 
     def shutdown_gracefully(self, timeout: Duration | None = None) -> bool:
         """Stops within `timeout`, by default the pipeline's own, and blocks until then.
@@ -108,7 +108,8 @@ class Handle:
         pipeline's own code, which it would wait for, it only begins the stop and returns False.
         """
         self.stop(timeout)
-        return not self._run.is_own_thread() and self._run.finished.result()
+        run = self._run
+        return not run.is_own_thread() and wait_for(run.finished) and run.finished.result()
 
     def close(self) -> None:
         self.shutdown_gracefully()
@@ -130,5 +131,5 @@ class Handle:
             raise self.error
 
 
-def _limit(timeout: Duration | None) -> float | None:
-    return None if timeout is None else seconds("The timeout", timeout, zero=True)
+def _limit(timeout: Duration | None) -> float:
+    return inf if timeout is None else seconds("The timeout", timeout, zero=True)

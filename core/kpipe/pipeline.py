@@ -78,7 +78,7 @@ class Pipeline:
             run.clients_made.result()
             if on_start is not None:
                 on_start(handle)
-            while not handle.await_shutdown(0.5):  # Windows runs no handler during a wait
+            while not handle.await_shutdown(0.5):
                 if owns_process:
                     collector.collect_if_due(run.desk.scheduler.counts.received_bytes)
                     heap.trim_if_due()

@@ -4,9 +4,15 @@ import os
 import signal
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
+from math import inf
+from time import monotonic
 from types import FrameType
 from typing import Any
+
+SIGNAL_CHECK_SECONDS = 0.2
+"""The longest that the main thread waits at a time. Python runs no handler during a wait that the
+signal did not interrupt: one that came just before it, went to another thread, or is on Windows."""
 
 
 class _Listener:
@@ -61,6 +67,15 @@ def stop_on_signals(
     return _Listener(stop, abandon, until).restore
 
 
+def wait_for(future: Future[Any], timeout: float = inf) -> bool:
+    """Blocks, but lets signals be handled. Returns whether `future` is done."""
+    deadline = monotonic() + timeout
+    while not wait([future], min(deadline - monotonic(), SIGNAL_CHECK_SECONDS)).done:
+        if monotonic() >= deadline:
+            return False
+    return True
+
+
 def outlive_main(finished: Future[Any]) -> None:
     """Keeps the process going until `finished` is done.
 
@@ -70,4 +85,4 @@ def outlive_main(finished: Future[Any]) -> None:
     """
     import concurrent.futures.thread  # noqa: F401
 
-    threading._register_atexit(finished.exception)  # type: ignore[attr-defined]
+    threading._register_atexit(wait_for, finished)  # type: ignore[attr-defined]

@@ -2,6 +2,7 @@
 
 import random
 import signal
+import time
 
 import pytest
 
@@ -155,6 +156,26 @@ def test_one_signal_drains_every_pipeline_with_a_hook(source, program):
 
 
 @pytest.mark.parametrize(
+    "ending",
+    ["run()", "start(shutdown_hook=True)", "start(shutdown_hook=True).await_shutdown()"],
+)
+def test_signal_that_does_not_interrupt_the_main_threads_wait_is_heard(source, program, ending):
+    """As happens to one that comes just before the wait, or that the system gives to a worker."""
+    topic = source().fill([0])
+    code = f"""
+        import signal
+
+        def sink(n):
+            time.sleep(0.2)
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+        stream.to_custom(sink).{ending}
+    """
+    assert program(topic, code).process.wait(20) == 0
+    assert topic.committed() == {0: 1}
+
+
+@pytest.mark.parametrize(
     "protocol",
     [
         {"session.timeout.ms": "2000", "heartbeat.interval.ms": "200"},
@@ -169,11 +190,34 @@ def test_process_that_was_frozen_past_its_session_leaves_its_records_to_the_new_
     frozen = program(
         topic,
         """
+        import confluent_kafka
+
+        def is_thawed():
+            return os.path.exists(os.environ["THAWED"])
+
+        class SlowToLearn(confluent_kafka.Consumer):
+            "Like one whose coordinator answers long after the other brokers."
+
+            delays = [4]
+
+            def serve(self, call, *args):
+                if is_thawed() and self.delays:
+                    time.sleep(self.delays.pop())
+                return call(*args)
+
+            def consume(self, count, timeout):
+                return self.serve(super().consume, count, timeout)
+
+            def poll(self, timeout):
+                time.sleep(timeout)  # so that it is not frozen inside the client
+                return self.serve(super().poll, 0)
+
         def sink(n):
-            if not os.path.exists(os.environ["THAWED"]):  # from then on it would race ahead
+            if not is_thawed():  # from then on it would race ahead
                 time.sleep(0.05)
             say(n)
 
+        stream = stream.with_clients(consumer=SlowToLearn)
         stream.on_revoked(lambda _: say("lost")).to_custom(sink).run()
         """,
         THAWED=str(tmp_path / "thawed"),
@@ -188,3 +232,23 @@ def test_process_that_was_frozen_past_its_session_leaves_its_records_to_the_new_
     frozen.process.send_signal(signal.SIGCONT)
     frozen.wait_for("lost")
     assert frozen.lines().index("lost") - before <= 2
+
+
+@pytest.mark.parametrize("store", ["kafka", "memory"])
+def test_process_that_was_frozen_within_its_session_goes_on(source, program, store):
+    topic = source().fill(range(200), key="one")
+    code = f"""
+        def sink(n):
+            time.sleep(0.01)
+            say(n)
+
+        stream = stream.with_offset_store("{store}").with_commit_interval(600)
+        stream.to_custom(sink).run(until_caught_up=True)
+    """
+    frozen = program(topic, code)
+    frozen.wait_for("10")
+    frozen.process.send_signal(signal.SIGSTOP)
+    time.sleep(4.5)  # the shortest that counts as a freeze is 4 s
+    frozen.process.send_signal(signal.SIGCONT)
+    assert frozen.process.wait(60) == 0
+    assert frozen.lines() == [str(n) for n in range(200)]

@@ -10,6 +10,7 @@ import click
 from kpipe.cli.root import Failure
 from kpipe.cli.terminal import note
 from kpipe.embedded import EmbeddedBroker
+from kpipe.process import SIGNAL_CHECK_SECONDS
 
 
 def start_broker() -> EmbeddedBroker:
@@ -34,4 +35,4 @@ def serve(topics: Sequence[tuple[str, int]]) -> None:
             "  export KPIPE_KAFKA_GROUP_PROTOCOL=consumer  # classic is slow here"
         )
         while True:
-            time.sleep(3600)
+            time.sleep(SIGNAL_CHECK_SECONDS)

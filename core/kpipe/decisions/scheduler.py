@@ -16,8 +16,8 @@ from kpipe.decisions.tasks import CLOSING, HANDED_OVER, OVER, RUNNING, Batch, Ch
 from kpipe.message import Message
 from kpipe.offsets import Partition
 
-# Time for a client that reaches Kafka to find that its session has run out, and to tell the poller.
-_THAW_SECONDS = 2.0
+# A hold is renewed while the doubt lasts, so this is only how long it outlasts the doubt.
+_HOLD_SECONDS = 0.5
 
 
 class Scheduler:
@@ -33,7 +33,7 @@ class Scheduler:
         self.judge = Judge(dispatcher, self.counts, self.effects, random)
         self.longest_silence = inf  # a process that was frozen for longer may have lost partitions
         self._heard_at = inf
-        self._frozen_at: float | None = None  # until Kafka has answered again
+        self._frozen_at: float | None = None  # until the group has accepted a commit
         self._mode = mode
         self._settlement = Settlement(dispatcher, self.judge, self.counts, self.effects)
         self._batches = BatchOutcome(dispatcher, self.judge, self._settlement)
@@ -51,11 +51,16 @@ class Scheduler:
         if self._frozen_at is not None:
             # Records that it holds would run after the next owner's newer ones.
             for route in self.dispatcher.routes:
-                self.dispatcher.hold(route, now + _THAW_SECONDS)
+                self.dispatcher.hold(route, now + _HOLD_SECONDS)
         self._heard_at = now
 
-    def note_kafka_answered(self, asked_at: float) -> None:
-        if self._frozen_at is not None and asked_at > self._frozen_at:
+    @property
+    def doubts_membership(self) -> bool:
+        return self._frozen_at is not None
+
+    def note_commit_accepted(self, sent_at: float) -> None:
+        """Only a member's commit is accepted. The client can take long to hear that it is none."""
+        if self._frozen_at is not None and sent_at > self._frozen_at:
             self._frozen_at = None
 
     def finish_chore(self, chore: Chore, dropped: bool) -> None:

@@ -107,7 +107,7 @@ class Keeper:
             self._desk.poller_bell.ring()
 
     def _save_if_due(self) -> None:
-        if monotonic() >= self._next_save_at:
+        if monotonic() >= self._next_save_at or self._desk.scheduler.doubts_membership:
             started = monotonic()
             if isinstance(self._store, MirroredStore):
                 self._store.copy_to_kafka(self._plan.group)
@@ -122,9 +122,11 @@ class Keeper:
             if assignment.state is not None:
                 with self._desk.lock:
                     positions[assignment] = assignment.state.ledger.position()
-        # A sink that was fenced has stopped the positions, and only a save finds out for which.
-        outages = list(self._desk.scheduler.judge.outages.values())
-        doubtful = any(isinstance(error, Fenced) for error, _ in outages)
+        # After a freeze or a fenced sink nothing moves, and only a save finds out what is ours.
+        scheduler = self._desk.scheduler
+        doubtful = scheduler.doubts_membership or any(
+            isinstance(error, Fenced) for error, _ in list(scheduler.judge.outages.values())
+        )
         changed = {a: p for a, p in positions.items() if p != a.saved or doubtful}
         # Without an answer it is saved all the same: the position names its topic's id.
         with suppress(Unavailable, ConfigError):

@@ -45,21 +45,16 @@ class Watcher:
         if not self._topics.patterns:
             self._membership.subscribe(self._names)
         while desk.deadlines is None:
-            asked_at, is_answered = desk.clock(), True
             try:
                 self._look()
                 report("Kafka", None)
             except (Unavailable, ConfigError) as error:
-                is_answered = isinstance(error, ConfigError)
                 if isinstance(error, ConfigError) and self._first_partition_counts is None:
                     desk.fail_in("Reading the topics", error)
                 elif desk.deadlines is None:
                     servers = desk.plan.config["bootstrap.servers"]
                     cause = self._membership.last_client_error or error
                     report("Kafka", f"cannot reach {servers}, and keeps trying. {cause}")
-            if is_answered:
-                with desk.lock:
-                    desk.scheduler.note_kafka_answered(asked_at)
             self._cluster.serve_callbacks()
             self.bell.wait(
                 _INTERVAL_SECONDS + _SECONDS_A_PARTITION * len(self._membership.assignments)
