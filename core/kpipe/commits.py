@@ -105,6 +105,10 @@ class MirroredStore:
         self._uncopied |= {p: replace(c, token=self._kafka_tokens[p]) for p, c in claims.items()}
         self.copy_to_kafka(group)
 
+    @property
+    def is_ahead_of_kafka(self) -> bool:
+        return bool(self._uncopied)
+
     def copy_to_kafka(self, group: str) -> None:
         """What fails is kept for the next call."""
         try:

@@ -176,15 +176,16 @@ def test_signal_that_does_not_interrupt_the_main_threads_wait_is_heard(source, p
 
 
 @pytest.mark.parametrize(
-    "protocol",
+    ("protocol", "store"),
     [
-        {"session.timeout.ms": "2000", "heartbeat.interval.ms": "200"},
-        {"group.protocol": "consumer"},
+        ({"session.timeout.ms": "2000", "heartbeat.interval.ms": "200"}, "kafka"),
+        ({"group.protocol": "consumer"}, "kafka"),
+        ({"group.protocol": "consumer"}, "memory"),  # whose own saves prove nothing
     ],
-    ids=["classic", "kip848"],
+    ids=["classic", "kip848", "kip848-memory"],
 )
 def test_process_that_was_frozen_past_its_session_leaves_its_records_to_the_new_owner(
-    source, program, start, async_probe, tmp_path, protocol
+    source, program, start, async_probe, tmp_path, protocol, store
 ):
     topic = source().fill(range(2000), key="one")
     frozen = program(
@@ -217,9 +218,10 @@ def test_process_that_was_frozen_past_its_session_leaves_its_records_to_the_new_
                 time.sleep(0.05)
             say(n)
 
-        stream = stream.with_clients(consumer=SlowToLearn)
+        stream = stream.with_clients(consumer=SlowToLearn).with_offset_store(os.environ["STORE"])
         stream.on_revoked(lambda _: say("lost")).to_custom(sink).run()
         """,
+        STORE=store,
         THAWED=str(tmp_path / "thawed"),
         **{f"KPIPE_KAFKA_{key.upper().replace('.', '_')}": text for key, text in protocol.items()},
     )

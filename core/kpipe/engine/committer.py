@@ -9,7 +9,6 @@ from confluent_kafka import KafkaException
 
 from kpipe.commits import ConsumerCommits, check_commit, client_offsets
 from kpipe.engine.calls import complete, pending_future
-from kpipe.engine.desk import Desk
 from kpipe.errors import Fenced, Unavailable
 from kpipe.offsets import Commit, Partition
 
@@ -23,8 +22,8 @@ class Committer:
     synchronous: no callback is served inside a rebalance.
     """
 
-    def __init__(self, desk: Desk, membership: "Membership") -> None:
-        self._desk, self._membership = desk, membership
+    def __init__(self, membership: "Membership") -> None:
+        self._membership = membership
         self._in_flight: Future[None] | None = None  # the poller's alone
         self._blocks = False
 
@@ -33,11 +32,9 @@ class Committer:
         return self._membership.channel.call(partial(read, partitions))
 
     def commit(self, commits: Mapping[Partition, Commit]) -> None:
-        channel, sent_at = self._membership.channel, self._desk.clock()
+        channel = self._membership.channel
         if (answer := channel.call(partial(self._send, commits))) is not None:
             channel.result_of(answer)
-        with self._desk.lock:
-            self._desk.scheduler.note_commit_accepted(sent_at)
 
     def _send(self, commits: Mapping[Partition, Commit]) -> Future[None] | None:
         # The broker would accept a partition that has left, and rewind its new owner.

@@ -143,10 +143,15 @@ class Keeper:
         owned = {
             a: Claim(p, a.token) for a, p in positions.items() if a.token is not None and not a.gone
         }
-        if owned:
-            self._store.save(self._plan.group, {a.id: claim for a, claim in owned.items()})
+        if not owned:
+            return
+        desk, store, sent_at = self._desk, self._store, self._desk.clock()
+        store.save(self._plan.group, {a.id: claim for a, claim in owned.items()})
         for assignment, claim in owned.items():
             assignment.saved = claim.position
+        if not (isinstance(store, MirroredStore) and store.is_ahead_of_kafka):
+            with desk.lock:
+                desk.scheduler.note_commit_accepted(sent_at)
 
     def _start_waiting(self) -> None:
         now = monotonic()

@@ -37,7 +37,7 @@ class Membership:
     def __init__(self, desk: Desk, notify: Notify, until_caught_up: bool) -> None:
         self.consumer: Any = None
         self.channel = Channel(desk)
-        self.committer = Committer(desk, self)
+        self.committer = Committer(self)
         self.assignments: dict[Partition, Assignment] = {}
         self.until_caught_up = until_caught_up
         self.has_joined = self.has_connected = self.stands_down = False
