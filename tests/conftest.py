@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from contextlib import closing
 
 import pytest
@@ -18,6 +19,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# A shell starts a background job with SIGINT ignored, which the tests' programs would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SHARED_BROKER = pytest.StashKey()
 

@@ -15,8 +15,9 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 
+from kpipe.admin_client import AdminClient
 from kpipe.client_callbacks import guarded
 from kpipe.config import connection_config, refused
 from kpipe.decisions.starting import Log
@@ -60,7 +61,7 @@ class Cluster:
 
     def close(self) -> None:
         """No call may be under way."""
-        self._admin.__exit__(None, None, None)
+        self._admin.close()
 
     def serve_callbacks(self) -> None:
         self._admin.poll(0)

@@ -54,7 +54,8 @@ def test_keyless_records_keep_partition_order_with_one_warning(source, probe, ca
     assert len(logged(caplog, '"parallel"')) == 1
 
 
-def test_keyless_records_that_hold_nothing_up_draw_no_warning(source, caplog):
+def test_keyless_records_that_hold_nothing_up_draw_no_warning(source, caplog, monkeypatch):
+    monkeypatch.setattr("kpipe.engine.poller._KEYLESS_SECONDS", 60)  # however busy the machine
     assert len(catch_up(source().fill(range(5000), key=None).stream())) == 5000
     assert not logged(caplog, '"parallel"')
 

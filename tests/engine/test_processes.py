@@ -2,6 +2,7 @@
 
 import random
 import signal
+import socket
 import time
 
 import pytest
@@ -104,6 +105,21 @@ def test_hung_thread_does_not_keep_the_process_past_the_deadline(source, program
     service.process.terminate()
     assert service.process.wait(10) == 0
     assert topic.committed() == {0: 0}
+
+
+def test_question_that_times_out_after_python_has_ended_does_not_crash_the_exit(source, program):
+    code = """
+        import ctypes
+
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc.sleep, 4, None)  # draws out the moment after Python has ended
+        handle = stream.to_custom(repr).start()
+        time.sleep(0.3)
+        handle.shutdown_gracefully(0)
+    """
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        servers = f"127.0.0.1:{silent.getsockname()[1]}"
+        assert program(source(), code, KAFKA_BOOTSTRAP_SERVERS=servers).process.wait(30) == 0
 
 
 def test_started_pipeline_keeps_the_process_alive_until_it_is_closed(source, program):

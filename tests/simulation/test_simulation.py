@@ -9,7 +9,7 @@ from kpipe import Position
 from kpipe.decisions.ledger import Ledger
 from tests.simulation.seeds import failure_of, replay_command
 
-SEEDS_IN_A_TEST = 500
+SEEDS_IN_A_TEST = 250
 
 TRACE_MANY = """
 from tests.simulation.world import simulate

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import click
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
+from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 
 import kpipe
+from kpipe.admin_client import AdminClient
 from kpipe.cli.broker import start_broker
 from kpipe.cli.connection import Connection
 from kpipe.cli.patience import PATIENCE_SECONDS
@@ -48,15 +49,17 @@ async def look_up_risk(order: Order) -> Order:
 
 def run_demo(servers: str | None, count: int, mode: Any) -> None:
     log_to_stderr(logging.WARNING)
+    # Each places two orders in a row, so that any concurrency puts their order to the test.
+    names = [f"customer-{n // 2 % _CUSTOMERS}" for n in range(count)]
     orders: list[Order] = [
-        {"id": n, "customer": f"customer-{n % _CUSTOMERS}", "total": random.randrange(1, 50_000)}
-        for n in range(count)
+        {"id": n, "customer": name, "total": random.randrange(1, 50_000)}
+        for n, name in enumerate(names)
     ]
     with _on_cluster(servers) if servers else _embedded() as stage:
         records = [(o["id"], json.dumps(o).encode(), o["customer"].encode(), ()) for o in orders]
         with Sender(stage.config, stage.source) as sender:
             sender.send([records], count)
-        customers = counted(min(count, _CUSTOMERS), "customer")
+        customers = counted(len(set(names)), "customer")
         note(f"Wrote {counted(count, 'order')} of {customers} to {stage.source}.")
         lookup = sum(_LOOKUP_SECONDS) / 2
         note(

@@ -9,10 +9,11 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
+from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 from pydantic import ValidationError
 
 from kpipe import ConfigError
+from kpipe.admin_client import AdminClient
 from kpipe.arguments import topic_name
 from kpipe.client_callbacks import guarded
 from kpipe.config import connection_config
