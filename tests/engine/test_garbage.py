@@ -3,6 +3,7 @@ import os
 import platform
 import subprocess
 import sys
+import time
 import weakref
 from contextlib import closing
 
@@ -27,6 +28,7 @@ def test_failed_records_are_freed_without_the_collector(kafka, batched):
         return value
 
     def sink(item):
+        time.sleep(0.001)  # so that the worker often rests, with a failure as its last outcome
         raise kpipe.Reject("no")
 
     topic = kafka.topic()

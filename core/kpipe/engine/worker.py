@@ -131,7 +131,7 @@ class Worker:
         has_next = False
         while True:
             streak = None if has_next else self._exchange(outcome, rests)
-            has_next = False
+            has_next, outcome = False, None  # an error's traceback leads back to this frame
             if (task := self.task) is None:
                 return rests
             task.worker = self
