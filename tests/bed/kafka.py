@@ -92,12 +92,11 @@ class KafkaBroker(Server):
 
     def start(self):
         """Return once groups can be joined. A second start keeps the ports and the data."""
-        if self._running():
-            return self
         if self._watchdog is None:
             self._format()
-        self._process = self._spawn("kafka.Kafka", self._config)
-        self._await_coordinator()
+        if not self._running():
+            self._process = self._spawn("kafka.Kafka", self._config)
+        self._await_coordinator()  # one that has been frozen is fenced for a moment
         return self
 
     def stop(self):
@@ -140,19 +139,22 @@ class KafkaBroker(Server):
 
     def _await_coordinator(self):
         """Ask for a group's offsets: the first such request creates or loads the offsets topic."""
-        deadline = time.monotonic() + START_TIMEOUT_SECONDS
+        deadline, patience = time.monotonic() + START_TIMEOUT_SECONDS, 0.3
         while self._running() and time.monotonic() < deadline:
             consumer = Consumer(
                 {
                     "bootstrap.servers": self.bootstrap_servers,
                     "group.id": "warm-up",
                     "log_level": 0,
+                    "reconnect.backoff.ms": 10,
+                    "reconnect.backoff.max.ms": 200,
                 }
             )
             try:
                 with suppress(KafkaException):
-                    consumer.committed([TopicPartition("warm-up", 0)], timeout=0.3)
+                    consumer.committed([TopicPartition("warm-up", 0)], timeout=patience)
                     return
+                patience = min(1.2 * patience, 5)  # on a busy machine, connecting takes long
             finally:
                 consumer.close()
         raise self._failure("did not start")

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -10,7 +11,7 @@ from confluent_kafka import ElectionType, KafkaException, Producer
 import kpipe
 from tests.bed.cluster import Cluster
 from tests.bed.jars import KafkaUnavailable
-from tests.bed.kafka import three_brokers
+from tests.bed.kafka import KafkaBroker, three_brokers
 from tests.bed.waiting import wait_until
 from tests.engine.probes import PROTOCOLS, Source, owned
 
@@ -35,8 +36,8 @@ def brokers(reused_brokers):
 
 
 def make_whole(brokers):
-    for broker in brokers.values():
-        broker.start()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(KafkaBroker.start, brokers.values()))
     wait_for_every_partition(cluster_of(brokers), lambda partition: len(partition.isrs) == 3)
 
 

@@ -18,7 +18,7 @@ def test_a_long_outage_costs_one_window_of_dead_letters_and_one_probe_a_period(s
     stream = scene.stream(range(300), key=modulo(30), partitions=3).with_circuit_breaker(breaker)
     handle = scene.start(stream.with_dead_letter_topic(scene.dlq).to_custom(driver(sink)))
     wait_until(lambda: is_open(handle) and len(sink.calls) == handle.metrics().processing_errors)
-    since, calls = time.monotonic(), len(sink.calls)
+    since, calls = sink.times[9], len(sink.calls)  # it cannot have opened before the tenth
     wait_until(lambda: len(sink.calls) >= calls + 8)
     assert time.monotonic() - since >= 0.6
     assert (handle.health().live, handle.health().state) == (True, "waiting")
