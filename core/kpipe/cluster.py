@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
@@ -55,6 +56,7 @@ class Cluster:
             self._admin: Any = AdminClient(guarded(own, on_error))
         except (KafkaException, TypeError, ValueError) as error:
             raise refused(error) from None
+        self.has_answered = False
         self._lifeline = Lifeline(self._admin, own)
         self._timeout = timeout
         self._reads_uncommitted = config.get("isolation.level") == "read_uncommitted"
@@ -124,7 +126,8 @@ class Cluster:
     def offsets_at(
         self, logs: Mapping[Partition, Log], moment: str | datetime
     ) -> dict[Partition, int]:
-        """The first offset at or after `earliest`, `latest` or a time."""
+        """The first offset at or after `earliest`, `latest` or a time. Leaves out partitions that
+        have no leader."""
         if not isinstance(moment, datetime):
             return {p: log.first if moment == "earliest" else log.end for p, log in logs.items()}
         millis = max(round(moment.timestamp() * 1000), 0)  # negative times have other meanings
@@ -175,7 +178,9 @@ class Cluster:
         offsets = {}
         for asked, future in futures.items():
             with suppress(KafkaException):
-                offsets[Partition(asked.topic, asked.partition)] = self._result(future).offset
+                # For a leader that has just died, this can come in place of an error.
+                if (offset := self._result(future).offset) != OFFSET_INVALID:
+                    offsets[Partition(asked.topic, asked.partition)] = offset
         for topic in {partition.topic for partition in partitions if partition not in offsets}:
             self._list_topics(topic)  # or the client keeps asking the old leader
         return offsets
@@ -187,13 +192,16 @@ class Cluster:
             self._lifeline.note(is_stalled=True)
             raise _unavailable(error) from None
         self._lifeline.note(is_stalled=False)
+        self.has_answered = True
         return topics
 
     def _result(self, future: Future[Any]) -> Any:
         try:
-            return future.result(2 * self._timeout)
+            result = future.result(2 * self._timeout)
         except TimeoutError:
             raise Unavailable("the brokers do not answer") from None
+        self.has_answered = True
+        return result
 
 
 def _take_topic_id(description: Any) -> str:

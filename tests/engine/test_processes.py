@@ -253,20 +253,27 @@ def test_process_that_was_frozen_past_its_session_leaves_its_records_to_the_new_
 
 
 @pytest.mark.parametrize("store", ["kafka", "memory"])
-def test_process_that_was_frozen_within_its_session_goes_on(source, program, store):
+def test_process_that_was_frozen_within_its_session_says_so_fails_nothing_and_goes_on(
+    source, program, store
+):
     topic = source().fill(range(200), key="one")
     code = f"""
-        def sink(n):
-            time.sleep(0.01)
+        import logging
+
+        async def sink(n):
+            for _ in range(10):
+                await asyncio.sleep(0.002)
             say(n)
 
-        stream = stream.with_offset_store("{store}").with_commit_interval(600)
+        logging.basicConfig(stream=sys.stdout, format="%(message)s")
+        stream = stream.with_offset_store("{store}").with_commit_interval(600).with_timeout(4)
         stream.to_custom(sink).run(until_caught_up=True)
     """
     frozen = program(topic, code)
     frozen.wait_for("10")
     frozen.process.send_signal(signal.SIGSTOP)
-    time.sleep(4.5)  # the shortest that counts as a freeze is 4 s
+    time.sleep(4.5)  # from 4 s on, it doubts that it is still a member
     frozen.process.send_signal(signal.SIGCONT)
     assert frozen.process.wait(60) == 0
-    assert frozen.lines() == [str(n) for n in range(200)]
+    assert list(filter(str.isdigit, frozen.lines())) == [str(n) for n in range(200)]
+    assert any("was frozen" in line for line in frozen.lines())

@@ -1,19 +1,22 @@
 """Three brokers, among which the partitions' leaders and the groups' coordinator move."""
 
 import itertools
+import operator
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 
 import pytest
 from confluent_kafka import ElectionType, KafkaException, Producer
 
 import kpipe
+from kpipe.cli.connection import Connection
 from tests.bed.cluster import Cluster
 from tests.bed.jars import KafkaUnavailable
 from tests.bed.kafka import KafkaBroker, three_brokers
 from tests.bed.waiting import wait_until
-from tests.engine.probes import PROTOCOLS, Source, owned
+from tests.engine.probes import PROTOCOLS, Source, catch_up, owned
 
 KEYS = 20
 OFFSETS_TOPIC = "__consumer_offsets"
@@ -167,3 +170,28 @@ def test_partitions_are_taken_over_while_a_broker_is_down(brokers, plain_probe, 
     source.fill(range(120)).wait_for_commit()
     assert set(sink.values()) == set(range(120))
     wait_until(lambda: {member.health().state for member in members} == {"idle"})
+
+
+def test_commands_wait_for_the_leaders_and_the_coordinator_that_replace_a_killed_broker(brokers):
+    source = Source(cluster_of(brokers), 6).fill(range(12), partition=lambda n: n % 6)
+    wanted = [kpipe.Partition(source.name, n) for n in range(6)]
+    catch_up(source.stream())
+
+    def ends(connection):
+        return [(log.first, log.end) for log in connection.logs(wanted).values()] == [(0, 2)] * 6
+
+    def starts(connection):
+        found = connection.offsets_at(logs, datetime(2000, 1, 1, tzinfo=UTC))
+        return found == dict.fromkeys(wanted, 0)
+
+    def commits(connection):
+        stored = connection.store(None).load(source.group, wanted)
+        return [position.offset for position in stored.values()] == [2] * 6
+
+    questions = [ends, starts, commits] * 3
+    with ExitStack() as stack, ThreadPoolExecutor(len(questions)) as pool:
+        connections = [stack.enter_context(Connection(source.config)) for _ in questions]
+        for connection in connections[:6]:  # the others first connect after the kill
+            logs = connection.logs(wanted)
+        brokers[coordinator(source.kafka)].kill()
+        assert list(pool.map(operator.call, questions, connections)) == [True] * len(questions)

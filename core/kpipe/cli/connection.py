@@ -1,11 +1,12 @@
 """A command's way to a cluster: it joins no group, and gives up where a pipeline would wait."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from functools import cached_property
+from datetime import datetime
+from functools import cached_property, partial
 from itertools import chain
 from time import monotonic, sleep
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
@@ -17,10 +18,12 @@ from kpipe.config import consumer_config, refused
 from kpipe.decisions.starting import Log
 from kpipe.errors import Unavailable
 from kpipe.message import Message
-from kpipe.offsets import OffsetStore, Partition, Range
+from kpipe.offsets import Commit, OffsetStore, Partition, Range
 from kpipe.topics import Topics
 
-_SILENCE_SECONDS = 15
+T = TypeVar("T")
+
+_SILENCE_SECONDS = 15  # by default, Kafka takes 9 s to replace a broker that has died
 _ELECTION_SECONDS = 0.2
 _BATCH = 500
 _BATCH_BYTES = 1 << 20
@@ -29,6 +32,37 @@ _DEFAULTS = {
     "group.id": "kpipe",
     "fetch.wait.max.ms": 10,  # what is read is there already, and other requests queue behind it
 }
+
+
+def _patiently(ask: Callable[[], T], may_pass: Callable[[], bool] = lambda: True) -> T:
+    """Asks again for as long as an election takes."""
+    deadline = monotonic() + _SILENCE_SECONDS
+    while True:
+        try:
+            return ask()
+        except Unavailable:
+            if monotonic() > deadline or not may_pass():
+                raise
+        sleep(_ELECTION_SECONDS)
+
+
+def _from_every_leader(
+    partitions: Collection[Partition], ask: Callable[[], dict[Partition, T]]
+) -> dict[Partition, T]:
+    def ask_all() -> dict[Partition, T]:
+        if leaderless := set(partitions) - (answers := ask()).keys():
+            raise Unavailable(f"{min(leaderless)} has no leader")
+        return answers
+
+    try:
+        return _patiently(ask_all)
+    except Unavailable as outage:
+        raise Failure(f"Not every broker answered: {outage}. Check that they are up.") from None
+
+
+class _PatientCommits(ConsumerCommits):
+    def committed(self, partitions: Collection[Partition]) -> dict[Partition, Commit]:
+        return _patiently(partial(super().committed, partitions))
 
 
 class Connection:
@@ -66,13 +100,17 @@ class Connection:
         """`chosen`, or Kafka's own, as a pipeline would use it. It is left with the connection."""
         if hasattr(type(chosen), "__enter__"):
             self._stack.enter_context(chosen)  # type: ignore[arg-type]
-        return store_over(chosen, ConsumerCommits(self._consumer))
+        return store_over(chosen, _PatientCommits(self._consumer))
 
     def partitions(self, topics: Topics) -> list[Partition]:
         """Those of the topics that exist."""
-        try:
+
+        def ask() -> list[Partition]:
             listed = self.cluster.topic_names() if topics.patterns else topics.names
             return self.cluster.partitions([name for name in listed if name in topics])
+
+        try:
+            return _patiently(ask, may_pass=lambda: self.cluster.has_answered)
         except Unavailable as outage:
             self.cluster.serve_callbacks()
             raise Failure(
@@ -93,12 +131,13 @@ class Connection:
     def logs(self, partitions: Collection[Partition]) -> dict[Partition, Log]:
         """The log of every one of them, in order, or a failure that says why not."""
         self.require(partitions)
-        deadline = monotonic() + _SILENCE_SECONDS
-        while leaderless := set(partitions) - (logs := self.cluster.logs(partitions)).keys():
-            if monotonic() > deadline:
-                raise Failure(f"{min(leaderless)} has no leader. Check that its brokers are up.")
-            sleep(_ELECTION_SECONDS)
+        logs = _from_every_leader(partitions, partial(self.cluster.logs, partitions))
         return dict(sorted(logs.items()))
+
+    def offsets_at(
+        self, logs: Mapping[Partition, Log], moment: str | datetime
+    ) -> dict[Partition, int]:
+        return _from_every_leader(logs, partial(self.cluster.offsets_at, logs, moment))
 
     def read(self, spans: Mapping[Partition, Range]) -> Iterator[Message]:
         """The records in each span, in order within a partition."""

@@ -65,8 +65,8 @@ def rewind_to(
             offsets, log = {chosen[0]: to}, logs[chosen[0]]
             if not log.first <= to <= log.end:
                 raise Failure(f"{chosen[0]} has no offset {to}. Choose {log.first} to {log.end}.")
-        elif len(offsets := connection.cluster.offsets_at(logs, to)) < len(logs):
-            raise Failure("Not every partition's leader answered. Try again in a moment.")
+        else:
+            offsets = connection.offsets_at(logs, to)
         if isinstance(to, datetime):
             note(f"Each partition goes to its first record at or after {time_text(to)}.")
         move.to({partition: Position(offset) for partition, offset in offsets.items()}, execute)

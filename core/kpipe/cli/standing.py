@@ -64,7 +64,7 @@ def standings(
         )
     logs = connection.logs(chosen)  # afterwards, or a running consumer could seem past the end
     since = plan.settings.range_start
-    wanted = connection.cluster.offsets_at(logs, since) if since else {}
+    wanted = connection.offsets_at(logs, since) if since else {}
     found = {}
     for partition, log in logs.items():
         at = stored.get(partition)

@@ -86,7 +86,7 @@ def _batches(
     elif isinstance(start, int):
         offsets = {p: log.end + start if start < 0 else start for p, log in logs.items()}
     else:
-        offsets = connection.cluster.offsets_at(logs, start)
+        offsets = connection.offsets_at(logs, start)
     while True:
         spans = {p: (max(offsets.get(p, 0), log.first), log.end) for p, log in logs.items()}
         yield from connection.batches(spans)

@@ -6,7 +6,7 @@ from random import Random
 
 from kpipe.decisions.batch_outcome import BatchOutcome
 from kpipe.decisions.dispatch import Dispatcher
-from kpipe.decisions.effects import Cancel, Counts, Effect
+from kpipe.decisions.effects import Cancel, Counts, Effect, Warn
 from kpipe.decisions.failure import Judge
 from kpipe.decisions.ledger import Ledger
 from kpipe.decisions.lookahead import Lookahead
@@ -18,6 +18,8 @@ from kpipe.offsets import Partition
 
 # A hold is renewed while the doubt lasts, so this is only how long it outlasts the doubt.
 _HOLD_SECONDS = 0.5
+# The pacer comes by ten times a second, so after a longer silence the process was not running.
+_SHORTEST_FREEZE_SECONDS = 1.0
 
 
 class Scheduler:
@@ -31,7 +33,7 @@ class Scheduler:
         self.counts = Counts()
         self.effects: list[Effect] = []
         self.judge = Judge(dispatcher, self.counts, self.effects, random)
-        self.longest_silence = inf  # a process that was frozen for longer may have lost partitions
+        self._shortest_freeze = self._longest_safe_freeze = inf
         self._heard_at = inf
         self._frozen_at: float | None = None  # until the group has accepted a commit
         self._mode = mode
@@ -43,16 +45,32 @@ class Scheduler:
         self.confirm, self.refuse = self._settlement.confirm, self._settlement.refuse
         self.dead_letter_answered = self._settlement.dead_letter_answered
 
+    def watch_for_freezes(self, longest_safe: float) -> None:
+        """A process that was frozen for longer may have lost its partitions."""
+        self._longest_safe_freeze = longest_safe
+        self._shortest_freeze = min(longest_safe, _SHORTEST_FREEZE_SECONDS)
+
     def catch_up(self, now: float) -> None:
         """Books what the workers have done without the lock, and stops them doing more."""
+        if now - self._heard_at > self._shortest_freeze and self.partitions:
+            self._thaw(now - self._heard_at)
         self.lookahead.collect(now)
-        if now - self._heard_at > self.longest_silence:
-            self._frozen_at = self._heard_at + self.longest_silence
         if self._frozen_at is not None:
             # Records that it holds would run after the next owner's newer ones.
             for route in self.dispatcher.routes:
                 self.dispatcher.hold(route, now + _HOLD_SECONDS)
         self._heard_at = now
+
+    def _thaw(self, seconds: float) -> None:
+        for route in self.dispatcher.routes:  # no record is to blame for this time
+            route.deadlines = {task: at + seconds for task, at in route.deadlines.items()}
+        if seconds > self._longest_safe_freeze:
+            self._frozen_at = self._heard_at + self._longest_safe_freeze
+            news = (
+                f"this process was frozen for {seconds:.0f} s, or a call kept the GIL. No call "
+                "starts until Kafka has accepted a commit."
+            )
+            self.effects.append(Warn("freezes", news))
 
     @property
     def doubts_membership(self) -> bool:

@@ -122,7 +122,8 @@ class Membership:
     def claim_again(self, partitions: Collection[Partition]) -> None:
         """Another consumer has claimed these, or all if none is named. Our work on them is void."""
         for assignment in self.current():
-            if assignment.id in partitions or not partitions:
+            # One with no token has come since the save that was refused, or is void already.
+            if assignment.token is not None and (assignment.id in partitions or not partitions):
                 log.warning("%s: another consumer claimed %s.", self._desk.plan.name, assignment.id)
                 assignment.token = None
                 not_before = monotonic() + _CLAIM_AGAIN_SECONDS

@@ -39,7 +39,7 @@ log = logging.getLogger("kpipe")
 _PING_SECONDS = 0.5
 _CHECK_SECONDS = 0.01
 _QUIET_STOP_SECONDS = 2.0
-_LONGEST_SILENCE_SECONDS = 4.0
+_LONGEST_SAFE_FREEZE_SECONDS = 4.0
 # Even a stop that has used up its time gives clean-up a moment.
 _LAST_WORD_SECONDS = 0.1
 
@@ -64,7 +64,7 @@ class Run:
         self._loop = host_loop or _new_loop(owns_process)
         workshop = self.workshop = Workshop(plan, self._loop, is_host_loop=not self._owns_loop)
         desk = self.desk = workshop.desk
-        desk.scheduler.longest_silence = _longest_silence(plan)
+        desk.scheduler.watch_for_freezes(_longest_safe_freeze(plan))
         self._observers = CallPool(desk, "observer")
         stops_itself = until_caught_up or settings.range_end is not None
         self.membership = Membership(desk, self._notify, stops_itself)
@@ -227,10 +227,10 @@ def tell(
     run_to_end(Teller(wait_for, lambda error: not isinstance(error, Exception)).tell(calls))
 
 
-def _longest_silence(plan: Plan) -> float:
+def _longest_safe_freeze(plan: Plan) -> float:
     """Under KIP-848 only the broker knows the session timeout, so a few seconds is the most."""
     session_ms = float(plan.config.get("session.timeout.ms", inf))
-    return min(session_ms / 1000 * 2 / 3, _LONGEST_SILENCE_SECONDS)
+    return min(session_ms / 1000 * 2 / 3, _LONGEST_SAFE_FREEZE_SECONDS)
 
 
 def _new_loop(owns_process: bool) -> asyncio.AbstractEventLoop:
