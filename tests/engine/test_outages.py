@@ -3,6 +3,8 @@
 import asyncio
 import signal
 import socket
+import threading
+import time
 import uuid
 from contextlib import closing
 
@@ -188,3 +190,29 @@ def test_process_that_wakes_during_an_outage_leaves_its_records_to_the_new_owner
         broker.thaw()
     frozen.wait_for("lost")
     assert sum(map(str.isdigit, frozen.lines()[before : frozen.lines().index("lost")])) <= 2
+
+
+def test_consumer_that_is_cut_off_holds_its_records_until_kafka_answers(
+    broker, topic, plain_probe, start, monkeypatch
+):
+    monkeypatch.setattr("kpipe.engine.watcher._LONGEST_SAFE_SILENCE_SECONDS", 1)
+    is_back = threading.Event()
+    sink = plain_probe(delay=lambda _: 0 if is_back.is_set() else 0.05)
+    topic.fill(range(2000), key="one")
+    start(topic.stream({"group.protocol": "consumer"}).to_custom(sink))
+    sink.wait_for(10)
+
+    def stands_still():
+        before = len(sink.started)
+        time.sleep(1)
+        return len(sink.started) == before
+
+    broker.freeze()
+    try:
+        wait_until(stands_still)
+        assert len(sink.started) < 1000
+    finally:
+        is_back.set()
+        broker.thaw()
+    topic.wait_for_commit()
+    assert list(dict.fromkeys(sink.values())) == list(range(2000))

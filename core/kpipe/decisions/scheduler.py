@@ -35,7 +35,7 @@ class Scheduler:
         self.judge = Judge(dispatcher, self.counts, self.effects, random)
         self._shortest_freeze = self._longest_safe_freeze = inf
         self._heard_at = inf
-        self._frozen_at: float | None = None  # until the group has accepted a commit
+        self._doubted_since: float | None = None
         self._mode = mode
         self._settlement = Settlement(dispatcher, self.judge, self.counts, self.effects)
         self._batches = BatchOutcome(dispatcher, self.judge, self._settlement)
@@ -55,7 +55,7 @@ class Scheduler:
         if now - self._heard_at > self._shortest_freeze and self.partitions:
             self._thaw(now - self._heard_at)
         self.lookahead.collect(now)
-        if self._frozen_at is not None:
+        if self._doubted_since is not None:
             # Records that it holds would run after the next owner's newer ones.
             for route in self.dispatcher.routes:
                 self.dispatcher.hold(route, now + _HOLD_SECONDS)
@@ -65,21 +65,25 @@ class Scheduler:
         for route in self.dispatcher.routes:  # no record is to blame for this time
             route.deadlines = {task: at + seconds for task, at in route.deadlines.items()}
         if seconds > self._longest_safe_freeze:
-            self._frozen_at = self._heard_at + self._longest_safe_freeze
+            self.doubt_membership(self._heard_at + self._longest_safe_freeze)
             news = (
                 f"this process was frozen for {seconds:.0f} s, or a call kept the GIL. No call "
                 "starts until Kafka has accepted a commit."
             )
             self.effects.append(Warn("freezes", news))
 
+    def doubt_membership(self, since: float) -> None:
+        """No call starts until a commit that is sent later has been accepted."""
+        self._doubted_since = since
+
     @property
     def doubts_membership(self) -> bool:
-        return self._frozen_at is not None
+        return self._doubted_since is not None
 
     def note_commit_accepted(self, sent_at: float) -> None:
         """Only a member's commit is accepted. The client can take long to hear that it is none."""
-        if self._frozen_at is not None and sent_at > self._frozen_at:
-            self._frozen_at = None
+        if self._doubted_since is not None and sent_at > self._doubted_since:
+            self._doubted_since = None
 
     def finish_chore(self, chore: Chore, dropped: bool) -> None:
         chore.stage = OVER

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 _INTERVAL_SECONDS = 1.0
 _SECONDS_A_PARTITION = 0.004  # so that asking for their ends stays a small share of a core
 _DEFAULT_LISTING_INTERVAL_MS = 5_000
+# Under KIP-848 a client that is cut off never gives its partitions up. By default the group gives
+# them to another after 45 s, and a look that fails can take 10.
+_LONGEST_SAFE_SILENCE_SECONDS = 30.0
 
 
 class Watcher:
@@ -41,24 +44,36 @@ class Watcher:
         return self._first_logs
 
     def run(self) -> None:
-        desk, report = self._desk, self._desk.plan.problems.report
+        desk = self._desk
         if not self._topics.patterns:
             self._membership.subscribe(self._names)
+        answered_at = desk.clock()
         while desk.deadlines is None:
-            try:
-                self._look()
-                report("Kafka", None)
-            except (Unavailable, ConfigError) as error:
-                if isinstance(error, ConfigError) and self._first_partition_counts is None:
-                    desk.fail_in("Reading the topics", error)
-                elif desk.deadlines is None:
-                    servers = desk.plan.config["bootstrap.servers"]
-                    cause = self._membership.last_client_error or error
-                    report("Kafka", f"cannot reach {servers}, and keeps trying. {cause}")
+            if self._try_to_look():
+                answered_at = desk.clock()
+            elif desk.clock() - answered_at > _LONGEST_SAFE_SILENCE_SECONDS:
+                with desk.lock:
+                    desk.scheduler.doubt_membership(desk.clock())
             self._cluster.serve_callbacks()
             self.bell.wait(
                 _INTERVAL_SECONDS + _SECONDS_A_PARTITION * len(self._membership.assignments)
             )
+
+    def _try_to_look(self) -> bool:
+        """Returns whether the brokers answered, if only with a refusal."""
+        desk, report = self._desk, self._desk.plan.problems.report
+        try:
+            self._look()
+        except (Unavailable, ConfigError) as error:
+            if isinstance(error, ConfigError) and self._first_partition_counts is None:
+                desk.fail_in("Reading the topics", error)
+            elif desk.deadlines is None:
+                servers = desk.plan.config["bootstrap.servers"]
+                cause = self._membership.last_client_error or error
+                report("Kafka", f"cannot reach {servers}, and keeps trying. {cause}")
+            return isinstance(error, ConfigError)
+        report("Kafka", None)
+        return True
 
     def _look(self) -> None:
         if self._topics.patterns and monotonic() >= self._next_listing_at:
