@@ -22,3 +22,10 @@ def _describe(condition):
         return inspect.getsource(condition).strip()
     except (OSError, TypeError):
         return repr(condition)
+
+
+def stands_still(growing):
+    """Whether nothing is added to it for a second."""
+    before = len(growing)
+    time.sleep(1)
+    return len(growing) == before

@@ -4,7 +4,6 @@ import asyncio
 import signal
 import socket
 import threading
-import time
 import uuid
 from contextlib import closing
 
@@ -15,7 +14,7 @@ import kpipe
 from tests.bed.cluster import Cluster
 from tests.bed.jars import KafkaUnavailable
 from tests.bed.kafka import KafkaBroker
-from tests.bed.waiting import wait_until
+from tests.bed.waiting import stands_still, wait_until
 from tests.engine.probes import Source, logged
 
 
@@ -202,14 +201,9 @@ def test_consumer_that_is_cut_off_holds_its_records_until_kafka_answers(
     start(topic.stream({"group.protocol": "consumer"}).to_custom(sink))
     sink.wait_for(10)
 
-    def stands_still():
-        before = len(sink.started)
-        time.sleep(1)
-        return len(sink.started) == before
-
     broker.freeze()
     try:
-        wait_until(stands_still)
+        wait_until(lambda: stands_still(sink.started))
         assert len(sink.started) < 1000
     finally:
         is_back.set()

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 from functools import partial
+from math import inf
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from confluent_kafka import KafkaException
@@ -23,6 +25,7 @@ class Committer:
     """
 
     def __init__(self, membership: "Membership") -> None:
+        self.unaccepted_since = inf
         self._membership = membership
         self._in_flight: Future[None] | None = None  # the poller's alone
         self._blocks = False
@@ -33,8 +36,10 @@ class Committer:
 
     def commit(self, commits: Mapping[Partition, Commit]) -> None:
         channel = self._membership.channel
+        self.unaccepted_since = min(self.unaccepted_since, monotonic())
         if (answer := channel.call(partial(self._send, commits))) is not None:
             channel.result_of(answer)
+        self.unaccepted_since = inf
 
     def _send(self, commits: Mapping[Partition, Commit]) -> Future[None] | None:
         # The broker would accept a partition that has left, and rewind its new owner.

@@ -47,13 +47,12 @@ class Watcher:
         desk = self._desk
         if not self._topics.patterns:
             self._membership.subscribe(self._names)
-        answered_at = desk.clock()
+        answered_at = monotonic()
         while desk.deadlines is None:
             if self._try_to_look():
-                answered_at = desk.clock()
-            elif desk.clock() - answered_at > _LONGEST_SAFE_SILENCE_SECONDS:
-                with desk.lock:
-                    desk.scheduler.doubt_membership(desk.clock())
+                answered_at = monotonic()
+            if desk.plan.config.get("group.protocol") == "consumer":
+                self._doubt_if_cut_off(answered_at)
             self._cluster.serve_callbacks()
             self.bell.wait(
                 _INTERVAL_SECONDS + _SECONDS_A_PARTITION * len(self._membership.assignments)
@@ -74,6 +73,13 @@ class Watcher:
             return isinstance(error, ConfigError)
         report("Kafka", None)
         return True
+
+    def _doubt_if_cut_off(self, answered_at: float) -> None:
+        now = monotonic()
+        silent_since = min(answered_at, self._membership.committer.unaccepted_since)
+        if now - silent_since > _LONGEST_SAFE_SILENCE_SECONDS:
+            with self._desk.lock:
+                self._desk.scheduler.doubt_membership(now)
 
     def _look(self) -> None:
         if self._topics.patterns and monotonic() >= self._next_listing_at:
