@@ -115,6 +115,10 @@ def reset_policy(config: Mapping[str, Any]) -> str:
     return policy
 
 
+def uses_kip_848(config: Mapping[str, Any]) -> bool:
+    return str(config.get("group.protocol")).lower() == "consumer"
+
+
 def consumer_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """The consumer's settings. Refuses those that could lose a record."""
     for key in ("enable.auto.commit", "auto.commit.enable", "enable.auto.offset.store"):
@@ -126,7 +130,7 @@ def consumer_config(config: Mapping[str, Any]) -> dict[str, Any]:
     _refuse_transactions(config)
     reset_policy(config)
     defaults: dict[str, Any] = dict(_CONSUMER_DEFAULTS)
-    if str(config.get("group.protocol")).lower() != "consumer":
+    if not uses_kip_848(config):
         defaults["partition.assignment.strategy"] = "cooperative-sticky"
     if config.keys() & _RECORD_SIZE_LIMITS:
         del defaults["fetch.max.bytes"]  # it may not be below them

@@ -1,9 +1,11 @@
-"""The thread that watches the topics: which exist, which match a pattern, and where they end."""
+"""The thread that watches the cluster: whether it answers, which topics exist or match a pattern,
+and where they end."""
 
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from kpipe.cluster import Cluster
+from kpipe.config import uses_kip_848
 from kpipe.decisions.starting import Log
 from kpipe.engine.desk import Bell, Desk
 from kpipe.errors import ConfigError, Unavailable
@@ -51,7 +53,7 @@ class Watcher:
         while desk.deadlines is None:
             if self._try_to_look():
                 answered_at = monotonic()
-            if desk.plan.config.get("group.protocol") == "consumer":
+            if uses_kip_848(desk.plan.config):
                 self._doubt_if_cut_off(answered_at)
             self._cluster.serve_callbacks()
             self.bell.wait(
