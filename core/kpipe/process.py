@@ -1,10 +1,13 @@
 """What kpipe changes in a process that it has been given: signals, and the exit."""
 
+import atexit
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from math import inf
 from time import monotonic
 from types import FrameType
@@ -52,6 +55,10 @@ class _Listener:
 def _act_by_default(number: int) -> None:
     if number == signal.SIGINT:
         raise KeyboardInterrupt
+    _die_of(number)
+
+
+def _die_of(number: int) -> None:
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
     os._exit(128 + number)  # a container's first process is immune to default actions
@@ -85,4 +92,15 @@ def outlive_main(finished: Future[Any]) -> None:
     """
     import concurrent.futures.thread  # noqa: F401
 
-    threading._register_atexit(wait_for, finished)  # type: ignore[attr-defined]
+    threading._register_atexit(_wait_at_exit, finished)  # type: ignore[attr-defined]
+
+
+def _wait_at_exit(finished: Future[Any]) -> None:
+    try:
+        wait_for(finished)
+    except KeyboardInterrupt:  # here Python would ignore it, and exit as if all had gone well
+        atexit._run_exitfuncs()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        _die_of(signal.SIGINT)

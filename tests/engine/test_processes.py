@@ -94,6 +94,7 @@ def test_second_signal_ends_a_drain_at_once(source, program, code, number):
         return service.process.poll() is not None
 
     wait_until(has_ended, timeout=10)  # the drain alone would take 22 s
+    assert service.process.returncode != 0
     assert topic.committed() == {0: 0}
 
 
@@ -144,6 +145,26 @@ def test_started_pipeline_keeps_the_process_alive_until_it_is_closed(source, pro
     topic.fill(["stop"])
     assert service.process.wait(20) == 0
     assert topic.committed() == {0: 2}
+
+
+def test_ctrl_c_after_the_main_thread_has_ended_shows_in_the_status_and_still_cleans_up(
+    source, program
+):
+    code = """
+        import atexit, signal
+
+        def interrupt(n):
+            ended.wait()
+            time.sleep(0.2)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        atexit.register(print, "cleaned up")
+        ended = threading.Event()
+        stream.to_custom(interrupt).start()
+        threading._register_atexit(ended.set)
+    """
+    service = program(source().fill([0]), code)
+    assert (service.process.wait(20), service.lines()) == (-signal.SIGINT, ["cleaned up"])
 
 
 def test_start_without_the_hook_leaves_signals_alone(source, program):
