@@ -29,9 +29,10 @@ from kpipe.offsets import Partition
 QUICK_START = {"reconnect.backoff.ms": 10}
 """For a command's clients: the backoff also paces a new client's first connections."""
 
+IMPATIENT = {"socket.timeout.ms": 10_000}
+"""The client would wait a minute for a broker that has gone silent. A slow login must still fit."""
+
 _Spec: Any = OffsetSpec  # it has no annotations
-# The client would wait a minute for a broker that has gone silent. A slow login must fit in this.
-_SILENT_BROKER_MS = 10_000
 _NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
 _MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._NOENT)
 
@@ -50,8 +51,7 @@ class Cluster:
         on_error: Callable[[KafkaError], None] = lambda error: None,
         timeout: float = 3.0,
     ) -> None:
-        own = connection_config(config) | {"allow.auto.create.topics": False}
-        own.setdefault("socket.timeout.ms", _SILENT_BROKER_MS)
+        own = IMPATIENT | connection_config(config) | {"allow.auto.create.topics": False}
         try:
             self._admin: Any = AdminClient(guarded(own, on_error))
         except (KafkaException, TypeError, ValueError) as error:

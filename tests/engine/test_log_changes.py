@@ -157,3 +157,26 @@ def test_new_group_under_error_stops_and_says_why(source):
     with pytest.raises(kpipe.PipelineError, match="has no stored position"):
         catch_up(topic.stream({"auto.offset.reset": "error"}))
     assert topic.committed() == {}
+
+
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_topic_that_is_made_again_and_filled_at_once_is_read_only_from_its_start(
+    source, plain_probe, start, monkeypatch, protocol
+):
+    monkeypatch.setattr("kpipe.engine.watcher._INTERVAL_SECONDS", 600)  # so that it is too late
+    topic, sink = source().fill(range(20), key="one"), plain_probe()
+    stream = topic.stream({"group.protocol": protocol}).with_commit_interval(600)
+    start(stream.to_custom(sink))
+    sink.wait_for(20)
+
+    topic.kafka.admin.delete_topics([topic.name])[topic.name].result(30)
+    source(name=topic.name).fill(range(100, 200), key="one")
+    wait_until(lambda: 100 in sink.values() and sink.values()[-1] == 199)
+    assert sink.values() == [*range(20), *range(100, 200)]
+
+
+@pytest.mark.parametrize(("config", "shows"), [({}, False), ({"debug": "consumer"}, True)])
+def test_the_clients_debug_lines_are_logged_only_if_asked_for(source, caplog, config, shows):
+    with caplog.at_level("DEBUG", "kpipe.client"):
+        catch_up(source().fill([1]).stream(config))
+    assert any(line.startswith("METADATA") for line in caplog.messages) == shows

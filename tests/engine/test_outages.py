@@ -208,5 +208,5 @@ def test_consumer_that_is_cut_off_holds_its_records_until_kafka_answers(
     finally:
         is_back.set()
         broker.thaw()
-    topic.wait_for_commit()
+    wait_until(lambda: 1999 in sink.values())
     assert list(dict.fromkeys(sink.values())) == list(range(2000))

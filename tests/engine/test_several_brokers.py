@@ -3,12 +3,14 @@
 import itertools
 import operator
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 
 import pytest
 from confluent_kafka import ElectionType, KafkaException, Producer
+from confluent_kafka.admin import NewTopic
 
 import kpipe
 from kpipe.cli.connection import Connection
@@ -195,3 +197,22 @@ def test_commands_wait_for_the_leaders_and_the_coordinator_that_replace_a_killed
             logs = connection.logs(wanted)
         brokers[coordinator(source.kafka)].kill()
         assert list(pool.map(operator.call, questions, connections)) == [True] * len(questions)
+
+
+def test_partition_with_no_leader_is_awaited_in_plain_sight(brokers, plain_probe, start):
+    kafka = cluster_of(brokers)
+    node = min(brokers.keys() - {coordinator(kafka)})
+    lone = NewTopic(f"lone-{uuid.uuid4().hex}", 1, replica_assignment=[[node]])
+    kafka.admin.create_topics([lone])[lone.topic].result(30)
+    try:
+        kafka.produce(lone.topic, [1])
+        brokers[node].stop()
+        sink = plain_probe()
+        handle = start(kpipe.json(lone.topic, kafka.config()).to_custom(sink))
+        wait_until(lambda: "to have a leader" in str(handle.health().problems))
+        assert handle.health().state == "waiting"
+
+        brokers[node].start()
+        wait_until(lambda: sink.values() == [1] and handle.health().state == "idle")
+    finally:  # the other tests wait for three replicas of everything
+        kafka.admin.delete_topics([lone.topic])[lone.topic].result(30)

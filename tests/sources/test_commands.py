@@ -182,6 +182,18 @@ def test_tail_follows_until_it_is_interrupted(kafka, spawn, topic_of):
     assert (process.wait(30), process.stdout.read()) == (0, "")
 
 
+def test_tail_follows_a_topic_that_is_made_again_from_its_start(kafka, spawn, topic_of):
+    topic = topic_of([1])
+    process = spawn("tail", topic, "--follow")
+    assert json.loads(process.stdout.readline())["value"] == 1
+    process.send_signal(signal.SIGSTOP)  # it would end if it found no topic
+    kafka.admin.delete_topics([topic])[topic].result(30)
+    kafka.produce(kafka.topic(name=topic), [2, 3])
+    process.send_signal(signal.SIGCONT)
+    assert 2 in (json.loads(line)["value"] for line in process.stdout)
+    assert "made again" in process.stderr.readline()
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -94,4 +94,7 @@ def _batches(
             return
         offsets = {partition: max(span) for partition, span in spans.items()}
         time.sleep(_FOLLOW_SECONDS + _SECONDS_A_PARTITION * len(logs))
-        logs = logs_now()
+        before, logs = logs, logs_now()
+        if any(log.topic_id != before.get(p, log).topic_id for p, log in logs.items()):
+            note(f"{topic} was deleted and made again. Reading it from its start.")
+            offsets = {}

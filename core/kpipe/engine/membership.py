@@ -98,9 +98,12 @@ class Membership:
         return self.channel.call(replace_owned)
 
     def check_topics(self, topics: Mapping[str, Topic]) -> None:
+        self.check_ids({name: topic.id for name, topic in topics.items()})
+
+    def check_ids(self, ids: Mapping[str, str | None]) -> None:
         for assignment in self.current():
-            topic, start = topics.get(assignment.id.topic), assignment.start
-            if topic and start and topic.id != start.topic_id and not assignment.misplaced:
+            topic, start = assignment.id.topic, assignment.start
+            if topic in ids and start and ids[topic] != start.topic_id and not assignment.misplaced:
                 assignment.misplaced = "its topic has another id"
                 self.changed = True
                 self.keeper.bell.ring()

@@ -28,6 +28,7 @@ from kpipe.engine.observers import Teller
 from kpipe.engine.poller import Poller
 from kpipe.engine.reporter import Reporter
 from kpipe.engine.thread_driver import block_on
+from kpipe.engine.topic_ids import telling_new_ids
 from kpipe.engine.watcher import Watcher
 from kpipe.engine.workshop import Workshop
 from kpipe.functions import trait
@@ -122,7 +123,9 @@ class Run:
         own = consumer_config(config) | moved | {"on_commit": on_commit}
         try:
             make = desk.plan.settings.consumer_factory or Consumer
-            membership.consumer = make(guarded(own, on_error))
+            membership.consumer = make(
+                telling_new_ids(guarded(own, on_error), membership.check_ids)
+            )
         except (KafkaException, TypeError, ValueError) as error:
             raise refused(error) from None
         cluster = self._cluster = Cluster(config, on_error)

@@ -31,6 +31,7 @@ class Watcher:
         self._next_listing_at = 0.0
         self._first_partition_counts: dict[str, int] | None = None
         self._first_logs: dict[Partition, Log] = {}
+        self._leaderless: set[Partition] = set()
 
     def is_new(self, partition: Partition) -> bool:
         """Whether the partition came to exist while this pipeline was running."""
@@ -104,6 +105,13 @@ class Watcher:
         ends = self._cluster.ends([assignment.id for assignment in assignments])
         for assignment in assignments:
             assignment.end = ends.get(assignment.id, assignment.end)
+        self._report_leaderless({assignment.id for assignment in assignments} - ends.keys())
+
+    def _report_leaderless(self, partitions: set[Partition]) -> None:
+        # One look may catch an election. Two in a row show a problem.
+        lasting, self._leaderless = partitions & self._leaderless, partitions
+        problem = f"waiting for {min(lasting)} to have a leader." if lasting else None
+        self._desk.plan.problems.report("partitions", problem)
 
     def _match_patterns(self) -> None:
         matching = {name for name in self._cluster.topic_names() if name in self._topics}

@@ -16,6 +16,7 @@ from kpipe import ConfigError
 from kpipe.admin_client import AdminClient
 from kpipe.arguments import topic_name
 from kpipe.client_callbacks import guarded
+from kpipe.cluster import IMPATIENT
 from kpipe.config import connection_config
 from kpipe.errors import describe
 from kpipe.lifeline import Lifeline
@@ -28,6 +29,7 @@ _SHORTEST_SECRET = 16
 _SIGNATURE_BYTES = 64
 _TIMEOUT_SECONDS = 3
 _POLL_SECONDS = 0.1
+_FOLLOWS_LEADERS = IMPATIENT | {"topic.metadata.refresh.interval.ms": 5_000}
 _TOPIC_CONFIG = {"retention.ms": "3600000", "segment.ms": "3600000", "cleanup.policy": "delete"}
 
 
@@ -70,6 +72,7 @@ class Channel:
         self.ready = threading.Event()  # the backlog is read, and nothing later will be missed
         self.problems = Problems("kpipe-admin")
         self.unsigned = 0
+        self.has_found_topic = False
         self._config, self._key = config, secret.encode(errors="surrogateescape")
         self._kinds = {kind.__name__.encode(): kind for kind in kinds}
         self._receive, self._tick, self._backlog = receive, tick, backlog
@@ -110,7 +113,9 @@ class Channel:
             self._last_error = error.str()
 
     def _settings(self, own: Mapping[str, Any]) -> dict[str, Any]:
-        return guarded(connection_config(self._config) | dict(own), self._note_error)
+        return guarded(
+            _FOLLOWS_LEADERS | connection_config(self._config) | dict(own), self._note_error
+        )
 
     def _run(self) -> None:
         while not self._closing.is_set():
@@ -134,12 +139,12 @@ class Channel:
             "group.id": self._config.get("group.id", "kpipe-admin"),
             "enable.auto.commit": False,
             "fetch.wait.max.ms": self._config.get("fetch.wait.max.ms", 200),
-            "topic.metadata.refresh.interval.ms": 10_000,
         }
         consumer: Any = stack.enter_context(closing(Consumer(self._settings(reading))))
         if consumer.list_topics(self.topic, _TIMEOUT_SECONDS).topics[self.topic].error:
             self._create_topic(producer)
             consumer.list_topics(self.topic, _TIMEOUT_SECONDS)
+        self.has_found_topic = True
         producer.list_topics(self.topic, _TIMEOUT_SECONDS)
         place = TopicPartition(self.topic, 0)
         first, end = consumer.get_watermark_offsets(place, _TIMEOUT_SECONDS)

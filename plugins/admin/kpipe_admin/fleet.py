@@ -26,6 +26,7 @@ log = logging.getLogger("kpipe.admin")
 
 _BACKLOG_MESSAGES = 1_000
 _CONNECT_SECONDS = 10
+_ELECTION_SECONDS = 15
 _ROLL_CALL_SECONDS = 2
 _STRAGGLER_SECONDS = 0.2
 _QUICK_SECONDS = 5
@@ -76,7 +77,9 @@ class Fleet:
 
     def _connect(self) -> None:
         self.__enter__()
-        if not self._channel.ready.wait(_CONNECT_SECONDS):
+        if not self._channel.ready.wait(_CONNECT_SECONDS) and self._channel.has_found_topic:
+            self._channel.ready.wait(_ELECTION_SECONDS)
+        if not self._channel.ready.is_set():
             servers, causes = self._config["bootstrap.servers"], self._channel.problems.current()
             raise Unavailable(
                 f"Cannot read the admin topic {self._channel.topic} at {servers}. "
