@@ -36,7 +36,8 @@ class AdminClient(admin.AdminClient):
         deadline, held = time.monotonic() + _PATIENCE_SECONDS, threading.Event()
         exiting = threading.get_ident()
 
-        def hold(_: Future[Any], kept_from_closing: object = self) -> None:
+        # Its frame keeps the client, whose destructor would wait for the held thread.
+        def hold(_: Future[Any], client: object = self) -> None:
             if threading.get_ident() != exiting:  # a future that is done calls back at once
                 held.set()
                 threading.Event().wait()

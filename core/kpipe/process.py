@@ -92,10 +92,12 @@ def outlive_main(finished: Future[Any]) -> None:
     """
     import concurrent.futures.thread  # noqa: F401
 
-    threading._register_atexit(_wait_at_exit, finished)  # type: ignore[attr-defined]
+    threading._register_atexit(_wait_at_exit, finished, os.getpid())  # type: ignore[attr-defined]
 
 
-def _wait_at_exit(finished: Future[Any]) -> None:
+def _wait_at_exit(finished: Future[Any], process_id: int) -> None:
+    if os.getpid() != process_id:  # a forked child inherits the hook, but not the pipeline
+        return
     try:
         wait_for(finished)
     except KeyboardInterrupt:  # here Python would ignore it, and exit as if all had gone well

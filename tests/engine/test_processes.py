@@ -167,6 +167,21 @@ def test_ctrl_c_after_the_main_thread_has_ended_shows_in_the_status_and_still_cl
     assert (service.process.wait(20), service.lines()) == (-signal.SIGINT, ["cleaned up"])
 
 
+def test_forked_child_does_not_wait_for_its_parents_pipeline(source, program):
+    code = """
+        import multiprocessing
+
+        with stream.to_custom(repr).start():
+            child = multiprocessing.get_context("fork").Process(target=int, daemon=True)
+            child.start()
+            child.join(10)
+            say(child.exitcode)
+            child.kill()
+    """
+    service = program(source(), code)
+    assert (service.process.wait(30), service.lines()) == (0, ["0"])
+
+
 def test_start_without_the_hook_leaves_signals_alone(source, program):
     service = program(source().fill([0]), "stream.to_custom(say).start()")
     service.wait_for("0")

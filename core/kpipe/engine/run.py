@@ -123,9 +123,8 @@ class Run:
         own = consumer_config(config) | moved | {"on_commit": on_commit}
         try:
             make = desk.plan.settings.consumer_factory or Consumer
-            membership.consumer = make(
-                telling_new_ids(guarded(own, on_error), membership.check_ids)
-            )
+            settings = telling_new_ids(guarded(own, on_error), membership.check_ids)
+            membership.consumer = make(settings)
         except (KafkaException, TypeError, ValueError) as error:
             raise refused(error) from None
         cluster = self._cluster = Cluster(config, on_error)

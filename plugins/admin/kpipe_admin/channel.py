@@ -113,9 +113,8 @@ class Channel:
             self._last_error = error.str()
 
     def _settings(self, own: Mapping[str, Any]) -> dict[str, Any]:
-        return guarded(
-            _FOLLOWS_LEADERS | connection_config(self._config) | dict(own), self._note_error
-        )
+        settings = _FOLLOWS_LEADERS | connection_config(self._config) | dict(own)
+        return guarded(settings, self._note_error)
 
     def _run(self) -> None:
         while not self._closing.is_set():
