@@ -72,7 +72,8 @@ _SECURITY = (
 )
 _CONNECTION = (
     *("bootstrap.servers", "client.id", "client.dns.", "broker.", "socket.", "connections."),
-    *("reconnect.", "api.version.", "plugin.library.", "enable.metrics.push", "logger"),
+    *("reconnect.", "api.version.", "plugin.library.", "enable.metrics.push"),
+    *("logger", "log_level"),
 )
 
 
@@ -87,7 +88,7 @@ def with_environment(config: Mapping[str, Any] | None) -> dict[str, Any]:
     for name, value in os.environ.items():
         if name.startswith(_PREFIX) and value:
             key = name.removeprefix(_PREFIX).lower().replace("_", ".")
-            found[key] = value
+            found["log_level" if key == "log.level" else key] = value
     return found | _canonical(config or {})
 
 

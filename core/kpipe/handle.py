@@ -1,5 +1,6 @@
 """Watches and steers a running pipeline."""
 
+import os
 import time
 from collections.abc import Mapping
 from math import inf
@@ -109,7 +110,9 @@ class Handle:
         """
         self.stop(timeout)
         run = self._run
-        return not run.is_own_thread() and wait_for(run.finished) and run.finished.result()
+        if run.is_own_thread() or run.process_id != os.getpid():  # as in a forked child's atexit
+            return False
+        return wait_for(run.finished) and run.finished.result()
 
     def close(self) -> None:
         self.shutdown_gracefully()

@@ -24,10 +24,11 @@ class _Listener:
     ) -> None:
         self._stop, self._abandon, self._until = stop, abandon, until
         self._heard = False
+        self._process_id = os.getpid()
         self._before = {n: signal.signal(n, self) for n in (signal.SIGINT, signal.SIGTERM)}
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if self._until is not None and self._until.done():
+        if self._is_deaf_to(number):
             self._pass_on(number, frame)
         elif self._heard:
             self._abandon()
@@ -38,9 +39,15 @@ class _Listener:
             if isinstance(self._before[signal.Signals(number)], _Listener):
                 self._pass_on(number, frame, only_to_running=True)
 
+    def _is_deaf_to(self, number: int) -> bool:
+        # A pool ends its forked children with SIGTERM. Ctrl-C reaches them too, but they may be
+        # needed for the drain.
+        is_inherited = number == signal.SIGTERM and os.getpid() != self._process_id
+        return is_inherited or (self._until is not None and self._until.done())
+
     def _pass_on(self, number: int, frame: FrameType | None, only_to_running: bool = False) -> None:
         before: object = self._before[signal.Signals(number)]
-        while isinstance(before, _Listener) and before._until is not None and before._until.done():
+        while isinstance(before, _Listener) and before._is_deaf_to(number):
             before = before._before[signal.Signals(number)]
         if isinstance(before, _Listener) or (callable(before) and not only_to_running):
             before(number, frame)

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 import kpipe
+from kpipe.config import producer_config, with_environment
 from tests.engine.probes import catch_up, logged
 
 NAIVE = datetime(2024, 1, 1)
@@ -118,6 +119,11 @@ def test_environment_supplies_what_config_leaves_out(kafka, source, monkeypatch)
     assert (catch_up(kpipe.json(topic.name)), topic.committed()) == ([], {0: 1})
     own = {"group.id": f"{topic.group}-own", "auto.offset.reset": "earliest"}
     assert catch_up(kpipe.json(topic.name, own)) == [1]
+
+
+def test_log_level_comes_from_the_environment_and_reaches_the_other_clients(monkeypatch):
+    monkeypatch.setenv("KPIPE_KAFKA_LOG_LEVEL", "3")
+    assert producer_config(with_environment({}))["log_level"] == "3"
 
 
 def test_auto_commit_from_the_environment_is_refused_too(config, monkeypatch):

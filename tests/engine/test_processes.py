@@ -167,19 +167,23 @@ def test_ctrl_c_after_the_main_thread_has_ended_shows_in_the_status_and_still_cl
     assert (service.process.wait(20), service.lines()) == (-signal.SIGINT, ["cleaned up"])
 
 
-def test_forked_child_does_not_wait_for_its_parents_pipeline(source, program):
-    code = """
-        import multiprocessing
+@pytest.mark.parametrize(
+    ("life", "status"),
+    [("None", 0), ("handle.close()", 0), ("signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM)],
+)
+def test_forked_child_is_not_kept_alive_by_its_parents_pipeline(source, program, life, status):
+    code = f"""
+        import multiprocessing, signal
 
-        with stream.to_custom(repr).start():
-            child = multiprocessing.get_context("fork").Process(target=int, daemon=True)
+        with stream.to_custom(repr).start(shutdown_hook=True) as handle:
+            child = multiprocessing.get_context("fork").Process(target=lambda: {life})
             child.start()
             child.join(10)
             say(child.exitcode)
             child.kill()
     """
     service = program(source(), code)
-    assert (service.process.wait(30), service.lines()) == (0, ["0"])
+    assert (service.process.wait(30), service.lines()) == (0, [str(status)])
 
 
 def test_start_without_the_hook_leaves_signals_alone(source, program):

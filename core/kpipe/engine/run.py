@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
@@ -75,6 +76,7 @@ class Run:
         )
         self.inspector = Inspector(desk, self.membership, self._poller, workshop.driver)
         self._abandoned = False
+        self.process_id = os.getpid()
         self._cluster_users: list[Thread] = []
         if self._owns_loop:
             desk.spawn("loop", partial(_run_loop, self._loop))
