@@ -52,7 +52,7 @@ class Scheduler:
 
     def catch_up(self, now: float) -> None:
         """Books what the workers have done without the lock, and stops them doing more."""
-        if now - self._heard_at > self._shortest_freeze and self.partitions:
+        if now - self._heard_at > self._shortest_freeze:
             self._thaw(now - self._heard_at)
         self.lookahead.collect(now)
         if self._doubted_since is not None:
@@ -64,8 +64,10 @@ class Scheduler:
     def _thaw(self, seconds: float) -> None:
         for route in self.dispatcher.routes:  # no record is to blame for this time
             route.deadlines = {task: at + seconds for task, at in route.deadlines.items()}
-        if seconds > self._longest_safe_freeze:
-            self.doubt_membership(self._heard_at + self._longest_safe_freeze)
+        if seconds <= self._longest_safe_freeze:
+            return
+        self.doubt_membership(self._heard_at + self._longest_safe_freeze)
+        if self.partitions:  # before the pacer runs, a slow start is silent too
             news = (
                 f"this process was frozen for {seconds:.0f} s, or a call kept the GIL. No call "
                 "starts until Kafka has accepted a commit."
