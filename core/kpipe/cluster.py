@@ -32,6 +32,9 @@ QUICK_START = {"reconnect.backoff.ms": 10}
 IMPATIENT = {"socket.timeout.ms": 10_000}
 """The client would wait a minute for a broker that has gone silent. A slow login must still fit."""
 
+ELECTION_SECONDS = 15
+"""How long a command waits for a new leader. By default, Kafka takes 9 s to replace a dead one."""
+
 _Spec: Any = OffsetSpec  # it has no annotations
 _NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
 _MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._NOENT)

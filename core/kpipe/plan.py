@@ -83,6 +83,9 @@ class Plan:
     def topics(self) -> Topics:
         return Topics.union([route.topics for route in self.routes])
 
+    def ends_by_itself(self, until_caught_up: bool) -> bool:
+        return until_caught_up or self.settings.range_end is not None
+
     @property
     def is_async(self) -> bool:
         """Whether the workers need an event loop."""

@@ -31,6 +31,7 @@ class Metrics:
     concurrency: int  # the limit on workers
     workers: int  # those that are awake
     offset_gaps: int
+    caught_up: bool  # it reached the end of `until_caught_up` or `with_range`
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]

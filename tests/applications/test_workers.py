@@ -118,6 +118,38 @@ def test_workers_run_a_file_until_caught_up(program, kafka, topic_of):
     assert kafka.committed(program.group, topic) == kafka.end_offsets(topic)
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["app:pipeline", "--until-caught-up"],
+        ["app:pipeline", "--until-caught-up", "--workers", "1"],
+        ["app:app", "--until-caught-up"],
+        ["app:ranged"],
+    ],
+    ids=" ".join,
+)
+def test_a_job_that_is_stopped_before_its_end_exits_1(program, topic_of, arguments):
+    source = """
+        def handle(n):
+            note("began")
+            if not os.path.exists("go"):
+                raise kpipe.Unavailable("not yet")
+
+        pipeline = kpipe.json(TOPIC).to_custom(handle)
+        ranged = kpipe.json(TOPIC).with_range(end="latest").to_custom(handle)
+        app = kpipe.App()
+        app.register(pipeline)
+    """
+    program.write(source, TOPIC=topic_of([1, 2]))
+    program.kpipe("run", *arguments).notes("began", at_least=1)
+    program.process.terminate()
+    assert program.status() == 1
+    assert "stopped before its end" in program.err
+    program.release("go")
+    assert program.kpipe("run", *arguments).status() == 0, program.err
+    assert "Lag: 0." in program.err
+
+
 def test_a_worker_may_have_a_pool_of_its_own(program, topic_of):
     source = """
         def work(n):

@@ -7,7 +7,7 @@ import pytest
 import kpipe
 from kpipe_memory_offsets.store import MappingStore
 from tests.bed.waiting import wait_until
-from tests.engine.probes import catch_up
+from tests.engine.probes import catch_up, logged
 
 
 def hour(n):
@@ -113,6 +113,26 @@ def test_kafka_is_never_ahead_of_a_store_that_cannot_save(source, start):
     assert topic.committed() == {0: 1}
     store.faults.clear()
     topic.wait_for_commit()
+
+
+def test_a_stop_that_waits_for_the_store_says_so(source, start, caplog):
+    topic, store = source().fill([0]), FailingStore()
+    handle = start(topic.stream().with_offset_store(store).to_custom(repr))
+    topic.wait_for_commit()
+    store.faults["save"] = kpipe.Unavailable("no answer")
+    topic.fill([1])
+    wait_until(lambda: handle.metrics().messages_processed == 2)
+
+    handle.stop()
+    wait_until(lambda: logged(caplog, "It waits for Kafka, the offset store"))
+    store.faults.clear()
+
+
+def test_metrics_tell_a_job_that_reached_its_end_from_one_that_was_stopped(source):
+    stream = source().fill([0]).stream()
+    stuck = stream.treat_as_unavailable(ZeroDivisionError).to_custom(lambda n: 1 / n)
+    assert not stuck.run(until_caught_up=True, on_start=kpipe.Handle.stop).caught_up
+    assert stream.to_custom(repr).run(until_caught_up=True).caught_up
 
 
 def test_broken_store_stops_the_pipeline(source):

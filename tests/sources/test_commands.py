@@ -186,12 +186,22 @@ def test_tail_follows_a_topic_that_is_made_again_from_its_start(kafka, spawn, to
     topic = topic_of([1])
     process = spawn("tail", topic, "--follow")
     assert json.loads(process.stdout.readline())["value"] == 1
-    process.send_signal(signal.SIGSTOP)  # it would end if it found no topic
+    process.send_signal(signal.SIGSTOP)  # so that it never finds the topic missing
     kafka.admin.delete_topics([topic])[topic].result(30)
     kafka.produce(kafka.topic(name=topic), [2, 3])
     process.send_signal(signal.SIGCONT)
     assert 2 in (json.loads(line)["value"] for line in process.stdout)
     assert "made again" in process.stderr.readline()
+
+
+def test_tail_waits_for_a_topic_that_is_deleted_as_it_follows(kafka, spawn, topic_of):
+    topic = topic_of([1])
+    process = spawn("tail", topic, "--follow")
+    assert json.loads(process.stdout.readline())["value"] == 1
+    kafka.admin.delete_topics([topic])[topic].result(30)
+    assert any("was deleted. Waiting" in line for line in process.stderr)
+    kafka.produce(kafka.topic(name=topic), [2, 3])
+    assert json.loads(process.stdout.readline())["value"] == 2
 
 
 @pytest.mark.parametrize(

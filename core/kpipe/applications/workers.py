@@ -35,7 +35,6 @@ def run_workers(
     pickled, and each worker loads its own copy of `pipeline`.
     """
     loaded, plan = _Loaded(load, pipeline), pipeline.plan
-    ends_by_itself = until_caught_up or plan.settings.range_end is not None
     jobs = {
         f"{plan.name}-{number}": partial(_work, loaded, number, until_caught_up, explain)
         for number in range(1, count + 1)
@@ -51,7 +50,7 @@ def run_workers(
             name = ending.name
             if ending.metrics is not None:
                 finished.append(ending.metrics)
-                if ends_by_itself or supervisor.stopping:
+                if plan.ends_by_itself(until_caught_up) or supervisor.stopping:
                     continue
             elif ending.failure is not None or ending.status >= 0 or supervisor.stopping:
                 failures.append(ending.failure or str(ending.unexplained))

@@ -12,7 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from kpipe.cli.root import Failure
 from kpipe.client_callbacks import guarded
-from kpipe.cluster import QUICK_START, Cluster
+from kpipe.cluster import ELECTION_SECONDS, QUICK_START, Cluster
 from kpipe.commits import ConsumerCommits, store_over
 from kpipe.config import consumer_config, refused
 from kpipe.decisions.starting import Log
@@ -23,8 +23,7 @@ from kpipe.topics import Topics
 
 T = TypeVar("T")
 
-_SILENCE_SECONDS = 15  # by default, Kafka takes 9 s to replace a broker that has died
-_ELECTION_SECONDS = 0.2
+_ASK_AGAIN_SECONDS = 0.2
 _BATCH = 500
 _BATCH_BYTES = 1 << 20
 _DEFAULTS = {
@@ -34,16 +33,20 @@ _DEFAULTS = {
 }
 
 
+class NoSuchTopic(Failure):
+    pass
+
+
 def _patiently(ask: Callable[[], T], may_pass: Callable[[], bool] = lambda: True) -> T:
     """Asks again for as long as an election takes."""
-    deadline = monotonic() + _SILENCE_SECONDS
+    deadline = monotonic() + ELECTION_SECONDS
     while True:
         try:
             return ask()
         except Unavailable:
             if monotonic() > deadline or not may_pass():
                 raise
-        sleep(_ELECTION_SECONDS)
+        sleep(_ASK_AGAIN_SECONDS)
 
 
 def _from_every_leader(
@@ -126,13 +129,16 @@ class Connection:
                 raise Failure(
                     f"There is no {partition}: the topic's partitions are 0 to {count - 1}."
                 )
-            raise Failure(f"There is no topic {partition.topic} at {self.servers}.")
+            raise NoSuchTopic(f"There is no topic {partition.topic} at {self.servers}.")
 
     def logs(self, partitions: Collection[Partition]) -> dict[Partition, Log]:
         """The log of every one of them, in order, or a failure that says why not."""
-        self.require(partitions)
-        logs = _from_every_leader(partitions, partial(self.cluster.logs, partitions))
-        return dict(sorted(logs.items()))
+
+        def ask() -> dict[Partition, Log]:
+            self.require(partitions)  # each time, as a topic that is deleted has no leaders
+            return self.cluster.logs(partitions)
+
+        return dict(sorted(_from_every_leader(partitions, ask).items()))
 
     def offsets_at(
         self, logs: Mapping[Partition, Log], moment: str | datetime
@@ -174,7 +180,7 @@ class Connection:
             yield batch
 
     def _fetch(self, count: int, awaited: Collection[tuple[str, int]]) -> list[Any]:
-        deadline = monotonic() + _SILENCE_SECONDS
+        deadline = monotonic() + ELECTION_SECONDS
         while not (messages := self._consumer.consume(count, 0)):
             if (message := self._consumer.poll(0.2)) is not None:
                 return [message]

@@ -74,7 +74,7 @@ def run_demo(servers: str | None, count: int, mode: Any) -> None:
         started = monotonic()
         metrics = run_to_end(pipeline)
         done, seconds = metrics.messages_processed, monotonic() - started
-        if metrics.lag:
+        if not metrics.caught_up:
             raise Failure("The demo was stopped before its end, so there is nothing to check.")
         note(
             f"{counted(done, 'order')} in {seconds:.1f} s. One at a time would take about "

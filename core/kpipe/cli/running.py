@@ -36,19 +36,22 @@ def run_app(
             raise click.UsageError("An App has a process for each handler. Leave --workers out.")
         if health is not None:
             found.serve_health(**health)
-        _summarise(found.run(until_caught_up=until_caught_up).values())
+        plans = [handler.pipeline.plan for handler in found.handlers.values()]
+        jobs = sum(plan.ends_by_itself(until_caught_up) for plan in plans)
+        _conclude(found.run(until_caught_up=until_caught_up).values(), jobs)
         return
     pipeline = load() if app is None else as_pipeline(app, found)
     if health is not None:
         pipeline = watched_by(resolve("instruments", "health", **health), pipeline)
+    ends = pipeline.plan.ends_by_itself(until_caught_up)
+    jobs = (workers or 1) if ends else 0
     if workers is not None:
         from kpipe.applications.workers import run_workers
 
-        _summarise(run_workers(pipeline, load, workers, until_caught_up, explain))
+        _conclude(run_workers(pipeline, load, workers, until_caught_up, explain), jobs)
         return
     try:
-        ends = until_caught_up or pipeline.plan.settings.range_end is not None
-        _summarise([run_to_end(pipeline) if ends else pipeline.run()])
+        _conclude([run_to_end(pipeline) if ends else pipeline.run()], jobs)
     except PipelineError as error:
         raise Failure(explain(error)) from None
 
@@ -62,17 +65,22 @@ def _explain(app: str | None, error: PipelineError) -> str:
     return str(error.args[0]) if app is None else error.explain(app)
 
 
-def _summarise(runs: Collection[Metrics]) -> None:
+def _conclude(runs: Collection[Metrics], jobs: int) -> None:
+    """`jobs` is how many runs were to end by themselves."""
+
     def total(name: str) -> int:
         return sum(metrics[name] for metrics in runs)
 
-    # A run that never reached the brokers has counted no lag, which is not to say there is none.
-    lag = f" Lag: {total('lag'):,}." if total("lag") or total("messages_received") else ""
+    # A partition that was lost or never reached adds no lag, which is not to say it has none.
+    is_known = total("lag") or total("caught_up") == len(runs) > 0
+    lag = f" Lag: {total('lag'):,}." if is_known else ""
     note(
         f"Stopped after {counted(total('messages_received'), 'record')}: "
         f"{total('messages_processed'):,} processed, {total('messages_filtered'):,} filtered, "
         f"{total('dead_lettered'):,} dead-lettered, {total('messages_skipped'):,} skipped.{lag}"
     )
+    if total("caught_up") < jobs:
+        raise Failure("It was stopped before its end. The same command goes on from there.")
 
 
 def run_to_end(pipeline: Pipeline) -> Metrics:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from kpipe.cli.connection import Connection
+from kpipe.cli.connection import Connection, NoSuchTopic
 from kpipe.cli.notation import Target
 from kpipe.cli.records import Decode, decoder, line_writer
 from kpipe.cli.root import Failure
@@ -94,7 +94,13 @@ def _batches(
             return
         offsets = {partition: max(span) for partition, span in spans.items()}
         time.sleep(_FOLLOW_SECONDS + _SECONDS_A_PARTITION * len(logs))
-        before, logs = logs, logs_now()
+        try:
+            before, logs = logs, logs_now()
+        except NoSuchTopic:
+            if logs:
+                note(f"{topic} was deleted. Waiting to read it from its start.")
+            logs = {}
+            continue
         if any(log.topic_id != before.get(p, log).topic_id for p, log in logs.items()):
             note(f"{topic} was deleted and made again. Reading it from its start.")
             offsets = {}

@@ -84,6 +84,7 @@ class Inspector:
                 concurrency=self._driver.limit,
                 workers=self._driver.awake,
                 offset_gaps=self._membership.keeper.gaps,
+                caught_up=self._membership.has_caught_up,
             )
 
     def health(self) -> Health:

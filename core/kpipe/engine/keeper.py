@@ -114,7 +114,7 @@ class Keeper:
             self._save(self._membership.current())
             self._next_save_at = started + self._plan.settings.commit_interval
             if self._membership.waits_for_others() and self._group_has_caught_up():
-                self._desk.stop()
+                self._membership.stop_as_caught_up()
 
     def _save(self, assignments: Collection[Assignment]) -> None:
         positions = {}

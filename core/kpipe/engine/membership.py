@@ -40,7 +40,7 @@ class Membership:
         self.committer = Committer(self)
         self.assignments: dict[Partition, Assignment] = {}
         self.until_caught_up = until_caught_up
-        self.has_joined = self.has_connected = self.stands_down = False
+        self.has_joined = self.has_connected = self.has_caught_up = self.stands_down = False
         self.last_client_error: str | None = None
         self.halted: set[Partition] = set()  # the client has given up on them: see `revive`
         self.changed = False  # the poller should look at what is paused
@@ -66,6 +66,10 @@ class Membership:
 
     def waits_for_others(self) -> bool:
         return self.until_caught_up and self.has_joined and not self.assignments
+
+    def stop_as_caught_up(self) -> None:
+        self.has_caught_up = True
+        self._desk.stop()
 
     def subscribe(self, topics: Collection[str]) -> None:
         if topics and topics != self._subscribed and not self.channel.closed:

@@ -188,7 +188,7 @@ class Poller:
                 for a in fetched
             )
         if caught_up:
-            desk.stop()
+            membership.stop_as_caught_up()
         if not self._warned_of_keyless:
             self._warn_of_keyless()
 

@@ -60,7 +60,6 @@ class Run:
         self.clients_made: Future[None] = pending_future()  # raises ConfigError
         self.entered: Future[None] = pending_future()  # the lifespans are, or it has stopped
         self.finished: Future[bool] = pending_future()  # whether the stop was graceful
-        settings = plan.settings
         plan.problems.clear()
         self._owns_loop = host_loop is None
         self._loop = host_loop or _new_loop(owns_process)
@@ -68,8 +67,7 @@ class Run:
         desk = self.desk = workshop.desk
         desk.scheduler.watch_for_freezes(_longest_safe_freeze(plan))
         self._observers = CallPool(desk, "observer")
-        stops_itself = until_caught_up or settings.range_end is not None
-        self.membership = Membership(desk, self._notify, stops_itself)
+        self.membership = Membership(desk, self._notify, plan.ends_by_itself(until_caught_up))
         self._intake = Intake(desk, self.membership)
         self._poller = Poller(
             desk, self.membership, self._intake, workshop.driver, workshop.route_of
@@ -164,11 +162,10 @@ class Run:
         desk.pacer_bell.ring()
         patience_ends = monotonic() + _QUIET_STOP_SECONDS
         self._wait(lambda: not poller.is_alive() or monotonic() > patience_ends, "commit")
-        if poller.is_alive() and (waiting := self.inspector.oldest()) and not self._abandoned:
-            left = desk.deadlines.end - monotonic()
-            log.warning(
-                "%s is stopping, within %.0f s. It waits for %s.", plan.name, left, waiting[0]
-            )
+        if poller.is_alive() and not self._abandoned:
+            left, oldest = desk.deadlines.end - monotonic(), self.inspector.oldest()
+            awaited = oldest[0] if oldest else "Kafka, the offset store or on_revoked"
+            log.warning("%s is stopping, within %.0f s. It waits for %s.", plan.name, left, awaited)
         in_time = self._wait(lambda: not poller.is_alive(), "commit")
         if not (in_time or self._poller.was_graceful or self._abandoned):
             log.warning("%s: Kafka did not answer in time. Some records may run again.", plan.name)

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from kpipe import Unavailable
 from kpipe.arguments import positive_count
-from kpipe.cluster import QUICK_START, Cluster
+from kpipe.cluster import ELECTION_SECONDS, QUICK_START, Cluster
 from kpipe.config import require, with_environment
 from kpipe.errors import printable
 from kpipe_admin.asks import Move, MovePlan, Outcome, Refused, Target
@@ -26,7 +26,6 @@ log = logging.getLogger("kpipe.admin")
 
 _BACKLOG_MESSAGES = 1_000
 _CONNECT_SECONDS = 10
-_ELECTION_SECONDS = 15
 _ROLL_CALL_SECONDS = 2
 _STRAGGLER_SECONDS = 0.2
 _QUICK_SECONDS = 5
@@ -78,7 +77,7 @@ class Fleet:
     def _connect(self) -> None:
         self.__enter__()
         if not self._channel.ready.wait(_CONNECT_SECONDS) and self._channel.has_found_topic:
-            self._channel.ready.wait(_ELECTION_SECONDS)
+            self._channel.ready.wait(ELECTION_SECONDS)
         if not self._channel.ready.is_set():
             servers, causes = self._config["bootstrap.servers"], self._channel.problems.current()
             raise Unavailable(
