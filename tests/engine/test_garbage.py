@@ -13,6 +13,7 @@ from confluent_kafka import Uuid
 import kpipe
 from kpipe import memory
 from kpipe.cluster import Cluster
+from tests.bed.waiting import wait_until
 
 
 class Value:
@@ -42,6 +43,30 @@ def test_failed_records_are_freed_without_the_collector(kafka, batched):
         assert len(alive) < 20
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("error", [kpipe.Unavailable, ValueError])
+def test_records_that_wait_for_another_attempt_keep_no_decoded_value(kafka, start, error, is_async):
+    alive = weakref.WeakSet()
+
+    def decode(data):
+        alive.add(value := Value())
+        return value
+
+    def sink(value):
+        raise error("down")
+
+    async def async_sink(value):
+        sink(value)
+
+    topic = kafka.topic()
+    kafka.produce(topic, range(400), key=str)
+    stream = kpipe.custom(topic, kafka.config(), format=decode).with_retry(1, backoff=30)
+    handle = start(stream.with_concurrency(4).to_custom(async_sink if is_async else sink))
+    wait_until(lambda: handle.metrics().in_flight == 400 <= handle.metrics().processing_errors)
+    wait_until(lambda: len(alive) < 20)
+    assert handle.health().partitions[0].oldest.last_error == f"{error.__name__}: down"
 
 
 def test_a_quiet_process_still_collects_its_cycles(monkeypatch):

@@ -88,7 +88,8 @@ class BatchOutcome:
     def _answer(self, batch: Batch, failed: Mapping[int, BaseException], now: float) -> _Stalled:
         policy, settlement = batch.batcher.route.policy, self._settlement
         stalled = _Stalled(now)
-        outage: History | None = None
+        outage: BaseException | None = None
+        judged = History()  # of the record that `outage` was judged for
         for partition in dict.fromkeys(batch.sending[index].job.partition for index in failed):
             settlement.parcels.unpack_all(partition)
         part, confirmed_up_to = batch.parts.pop(), 0
@@ -104,23 +105,22 @@ class BatchOutcome:
                 settlement.refuse(output, failure, now)
                 continue
             history = output.history = output.history or History()
-            if outage is not None and outage.error is error:
-                # One outage, however many records were in the call.
-                history.error, history.step, history.outages = error, outage.step, outage.outages
-                delay: float | None = 0.0
+            if error is outage:  # one outage, however many records were in the call
+                history.last_error, history.step = judged.last_error, judged.step
+                history.outages = judged.outages
+                verdict: float | BaseException = 0.0
             else:
                 outages = history.outages
-                delay = self._judge.judge(output.job, failure, history, now)
-                outage = history if history.outages > outages else outage
-            if delay is None:
-                failure = Failure(
-                    history.error or error, output.step, output.sink, history.attempts
-                )
+                verdict = self._judge.judge(output.job, failure, history, now)
+                if history.outages > outages:
+                    outage, judged = error, history
+            if isinstance(verdict, BaseException):
+                failure = Failure(verdict, output.step, output.sink, history.attempts)
                 self._give_up(output, failure, stalled, now)
             else:
                 stalled.resend.append(output)
                 stalled.lanes[output.lane] = None
-                stalled.until = max(stalled.until, now + delay)
+                stalled.until = max(stalled.until, now + verdict)
         settlement.confirm(part[confirmed_up_to:], now)
         return stalled
 

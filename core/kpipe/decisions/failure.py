@@ -35,18 +35,20 @@ class Judge:
         self._tiebreak = count()
         self._successes_told = 0
 
-    def judge(self, job: Job, failure: Failure, history: History, now: float) -> float | None:
-        """Seconds until the next attempt, or `None` if the record has failed for good."""
+    def judge(
+        self, job: Job, failure: Failure, history: History, now: float
+    ) -> float | BaseException:
+        """Seconds until the next attempt, or the error with which it has failed for good."""
         error, policy = failure.error, job.partition.route.policy
         self.notice(job, error)
-        history.error, history.step = error, failure.step
+        history.last_error, history.step = describe(error), failure.step
         bad_record = isinstance(error, Reject)
         if policy.is_outage(error) and not bad_record and not is_fatal(error):
             self._tell_breaker(now, failures=1)
             return self._wait_out(job, failure, history, now)
         if bad_record or is_fatal(error):
             history.attempts += 1
-            return None
+            return error
         retry = policy.retry
         may_retry = retry.allows(error, history.attempts)
         self._tell_breaker(now)
@@ -57,13 +59,13 @@ class Judge:
             return 0.0
         history.attempts += 1
         if not may_retry:
-            return None
+            return error
         try:
             delay = retry.delay(history.attempts, self._random)
         except Exception as fault:
-            history.error = ConfigError(f"with_retry's strategy failed: {describe(fault)}")
-            history.error.__cause__ = fault
-            return None
+            error = ConfigError(f"with_retry's strategy failed: {describe(fault)}")
+            error.__cause__ = fault
+            return error
         self._counts.retries += 1
         return delay
 
@@ -90,7 +92,7 @@ class Judge:
             self._dispatcher.hold(job.partition.route, now + delay)
         _, until = self.outages.get(failure.step, (None, now))
         self.outages[failure.step] = failure.error, max(until, now + delay + _OUTAGE_MEMORY_SECONDS)
-        message = f"{failure.step} is unavailable, and records wait: {describe(failure.error)}"
+        message = f"{failure.step} is unavailable, and records wait: {history.last_error}"
         self._effects.append(Warn(f"outage of {failure.step}", message))
         return delay
 

@@ -9,6 +9,8 @@ from kpipe.decisions.tasks import Job, Parcel
 from kpipe.message import Message
 from kpipe.offsets import Position, Range
 
+_IDLE_LANES_KEPT = 32  # by each partition, so that forgetting them is not done for each record
+
 
 class Ledger:
     """Holds only what is unsettled. Any offset below `next_offset` that it lacks is settled, or
@@ -78,7 +80,7 @@ class Ledger:
 
     def _forget_idle_lanes(self) -> None:
         newest = self._newest_settled
-        if len(newest) > 4 * (len(self.open) + self.packed) + 1000:
+        if len(newest) > 4 * (len(self.open) + self.packed) + _IDLE_LANES_KEPT:
             lanes: set[Hashable] = set()
             for job in self.open.values():
                 lanes.update(

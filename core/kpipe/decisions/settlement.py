@@ -114,7 +114,7 @@ class Settlement:
             output = pending.pop()
             if output.failure is not None:
                 outputs.failures = (output.failure, *outputs.failures)
-            output.failure = output.history = None  # their tracebacks lead back to it
+            output.failure = None  # its traceback leads back to it
         route = job.partition.route
         if job in route.deadlines and not job.awaits_receipt():  # a batch has timeouts of its own
             del route.deadlines[job]
@@ -195,17 +195,19 @@ class Settlement:
             history.given_up = tuple(other for other in failures if other.is_final)
             again = {f.sink for f in failures} - {f.sink for f in history.given_up}
             history.delivered = frozenset(n for n in range(policy.sinks) if n not in again)
+        verdict: float | BaseException
         if failure.spent_attempts:
             history.attempts += failure.spent_attempts
-            history.error, history.step = failure.error, failure.step
-        elif (delay := self._judge.judge(job, failure, history, now)) is not None:
+            verdict = failure.error
+            history.last_error, history.step = describe(verdict), failure.step
+        else:
+            verdict = self._judge.judge(job, failure, history, now)
+        if isinstance(verdict, BaseException):
+            failed = Failed(undecoded(job.message), verdict, failure.step, history.attempts)
+            self._fail_for_good(job, failed)
+        else:
             partition.lanes.enqueue(job)
-            self._judge.wait(delay, partial(self.release, partition, job.lane), now)
-            return
-        error = history.error or failure.error
-        self._fail_for_good(
-            job, Failed(undecoded(job.message), error, failure.step, history.attempts)
-        )
+            self._judge.wait(verdict, partial(self.release, partition, job.lane), now)
 
     def _run_after_batches(self, job: Job) -> None:
         partition = job.partition

@@ -32,7 +32,8 @@ class History:
 
     attempts: int = 0  # those that count against the retries
     outages: int = 0
-    error: BaseException | None = None
+    # Described, as its traceback would keep the decoded value for as long as the record waits.
+    last_error: str | None = None
     step: str | None = None
     delivered: frozenset[int] = frozenset()  # the sinks of to_multi that are not called again
     given_up: "tuple[Failure, ...]" = ()  # those of them that have failed for good

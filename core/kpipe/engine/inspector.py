@@ -168,8 +168,8 @@ def _lag(assignment: Assignment) -> int | None:
 def _oldest(job: Job, now: float) -> OldestRecord:
     in_batches = [output.history for output in job.outputs.pending] if job.outputs else []
     history = next(filter(None, [*in_batches, job.history]), None)
-    if history is None or history.error is None:
+    if history is None or history.last_error is None:
         return OldestRecord(job.offset, now - job.since, job.step or None, 1, None)
     step = job.step if job.stage == RUNNING else history.step
     attempt = history.attempts + history.outages + 1
-    return OldestRecord(job.offset, now - job.since, step, attempt, describe(history.error))
+    return OldestRecord(job.offset, now - job.since, step, attempt, history.last_error)
