@@ -100,6 +100,14 @@ def test_halving_is_bounded_when_everything_fails(scene):
     assert len(sink.calls) <= 49
 
 
+def test_halving_goes_on_once_a_sink_that_failed_on_everything_works_again(scene):
+    sink = BatchSink()
+    sink.fault = lambda n, _: OSError() if n == 457 or len(sink.calls) <= 49 else None
+    stream = scene.stream(range(500), key=str).with_retry(50, backoff=0.01).skip_failed()
+    stream.to_batch(sink, size=500, max_age=HOUR).run(until_caught_up=True)
+    assert set(range(500)) - set(sink.written) == {457}
+
+
 def test_a_run_of_rejected_records_takes_no_good_one_with_it(scene):
     sink = BatchSink(always(kpipe.Reject(), *range(70)))
     scene.stream(range(100), key="one").skip_failed().to_batch(sink).run(until_caught_up=True)

@@ -9,8 +9,8 @@ from kpipe.decisions.settlement import Settlement
 from kpipe.decisions.tasks import HANDED_OVER, OVER, Batch, BatchLanes, Delivery, Failure, History
 from kpipe.errors import Reject
 
-# After this many halvings with no success the sink is taken to fail on everything, and each part
-# that is left gets one call. Finding one bad record among a million takes 20.
+# After this many halvings with no success in any batch, the sink is taken to fail on everything,
+# and each part that is left gets one call. Finding one bad record among a million takes 20.
 _MOST_FRUITLESS_SPLITS = 24
 
 
@@ -45,6 +45,8 @@ class BatchOutcome:
             return
         batch.batcher.route.deadlines.pop(batch, None)
         batch.resent = True
+        if batch.successes_seen < batch.batcher.successes:
+            batch.successes_seen, batch.fruitless_splits = batch.batcher.successes, 0
         if isinstance(failed, BaseException):
             self._judge.end_probe(batch, None if isinstance(failed, Reject) else False, now)
             if self._may_halve(batch, failed):
@@ -52,7 +54,7 @@ class BatchOutcome:
                 return
             failed = dict.fromkeys(range(len(batch.sending)), failed)
         elif len(failed) < len(batch.sending):
-            batch.fruitless_splits = 0
+            batch.batcher.successes += 1
             self._judge.end_probe(batch, True, now)
         else:
             bad_data = all(isinstance(error, Reject) for error in failed.values())

@@ -31,6 +31,7 @@ class Batcher:
         self.due_at = inf  # when what is free must go, however little it is
         self.ready: deque[Batch] = deque()  # formed, and waiting only for a worker
         self.running: set[Batch] = set()
+        self.successes = 0  # calls that wrote a record
         self._free: dict[BatchLane, list[Delivery]] = {}  # in no batch
         self._free_count = 0
         self._numbers = count()  # a batch lists its outputs as they came
@@ -129,6 +130,7 @@ class Batcher:
         batch.lanes = {lane: None for lane in batch.lanes if lane not in lanes}
         child = Batch(self, [part for part in (*moved, resend) if part], lanes)
         child.resent, child.fruitless_splits = True, batch.fruitless_splits
+        child.successes_seen = batch.successes_seen
         return child
 
     def when_written(self, lane: BatchLane, callback: Callable[[], None]) -> None:

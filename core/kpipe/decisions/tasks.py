@@ -174,6 +174,7 @@ class Batch:
         self.has_returned = False  # its worker may set this without the lock
         self.resent = False
         self.fruitless_splits = 0
+        self.successes_seen = batcher.successes  # a later one shows that the sink works
         self.after_return: Callable[[], None] | None = None  # set when its call times out
 
 
