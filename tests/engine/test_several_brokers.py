@@ -5,7 +5,7 @@ import operator
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -14,6 +14,8 @@ from confluent_kafka.admin import NewTopic
 
 import kpipe
 from kpipe.cli.connection import Connection
+from kpipe_admin.asks import Refused
+from tests.admin.conftest import Site
 from tests.bed.cluster import Cluster
 from tests.bed.jars import KafkaUnavailable
 from tests.bed.kafka import KafkaBroker, three_brokers
@@ -216,3 +218,19 @@ def test_partition_with_no_leader_is_awaited_in_plain_sight(brokers, plain_probe
         wait_until(lambda: sink.values() == [1] and handle.health().state == "idle")
     finally:  # the other tests wait for three replicas of everything
         kafka.admin.delete_topics([lone.topic])[lone.topic].result(30)
+
+
+def test_admin_commands_are_heard_after_the_admin_topics_leader_goes_silent(brokers):
+    with ExitStack() as stack:
+        site = Site(cluster_of(brokers), stack)
+        [handle] = site.start()
+        silent = brokers[partitions(site.kafka, site.admin_topic)[0].leader]
+        silent.freeze()
+        stack.callback(silent.thaw)
+
+        def is_obeyed():
+            with suppress(Refused):  # while no report comes through
+                site.fleet.set_workers(site.target, 7)
+            return handle.metrics().concurrency == 7
+
+        wait_until(is_obeyed, 50)  # the client alone would wait a minute
