@@ -1,6 +1,7 @@
 """Where reading starts and ends: `with_range` and `with_offset_store`."""
 
 from datetime import UTC, datetime, timedelta
+from queue import Queue
 
 import pytest
 
@@ -133,6 +134,12 @@ def test_metrics_tell_a_job_that_reached_its_end_from_one_that_was_stopped(sourc
     stuck = stream.treat_as_unavailable(ZeroDivisionError).to_custom(lambda n: 1 / n)
     assert not stuck.run(until_caught_up=True, on_start=kpipe.Handle.stop).caught_up
     assert stream.to_custom(repr).run(until_caught_up=True).caught_up
+
+
+def test_a_job_whose_last_record_settles_in_the_drain_has_caught_up(source):
+    handles = Queue()
+    pipeline = source().fill([0]).stream().to_custom(lambda _: handles.get().stop())
+    assert pipeline.run(until_caught_up=True, on_start=handles.put).caught_up
 
 
 def test_broken_store_stops_the_pipeline(source):

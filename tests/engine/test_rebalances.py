@@ -1,11 +1,12 @@
 import signal
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
+from kpipe.cluster import Cluster
 from tests.bed.waiting import wait_until
 from tests.engine.probes import PROTOCOLS, owned
 
@@ -35,6 +36,17 @@ def join(start, pipeline, beside, partitions):
 def leave(leaving, staying, partitions):
     leaving.close()
     wait_until(lambda: len(owned(staying)) == partitions)
+
+
+def test_a_member_with_no_partition_leaves_its_group_when_it_stops(source, start):
+    topic = source()
+    stream = topic.stream({"session.timeout.ms": 300_000, "heartbeat.interval.ms": 100})
+    members = [start(stream.to_custom(repr)) for _ in range(2)]
+    wait_until(lambda: {member.health().state for member in members} == {"idle"})
+    spare = wait_until(lambda: [member for member in members if not owned(member)])[0]
+    spare.close()
+    with closing(Cluster(topic.config)) as cluster:
+        wait_until(lambda: len(cluster.members(topic.group)) == 1)
 
 
 def test_twenty_rebalances_with_work_in_flight_lose_and_reorder_nothing(

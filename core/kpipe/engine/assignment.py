@@ -36,3 +36,7 @@ class Assignment:
     def is_fetched(self) -> bool:
         """Whether every record up to the target has arrived."""
         return self.state is not None and self.state.ledger.next_offset >= self.target
+
+    def has_caught_up(self) -> bool:
+        """Whether every record up to the target has settled."""
+        return self.state is not None and self.state.ledger.first_unsettled() >= self.target

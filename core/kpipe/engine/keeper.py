@@ -62,7 +62,8 @@ class Keeper:
             jobs = (self._make_last_saves, self._save_if_due, self._start_waiting, self._relocate)
             outages = [outage for job in jobs if (outage := self._attempt(job)) is not None]
             self._failures = self._failures + 1 if outages else 0
-            if not outages or self._failures >= _FAILURES_UNTIL_REPORTED:
+            is_news = not outages or self._failures >= _FAILURES_UNTIL_REPORTED
+            if is_news and not self._membership.channel.closed:
                 self._plan.problems.report("the offset store", outages[0] if outages else None)
             wait = min(self._next_save_at - monotonic(), _LONGEST_RETRY_SECONDS)
             if outages:

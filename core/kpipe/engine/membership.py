@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from math import inf
 from time import monotonic
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
 
 from kpipe.cluster import Topic
+from kpipe.config import uses_kip_848
 from kpipe.decisions.starting import Start
 from kpipe.engine.assignment import Assignment
 from kpipe.engine.channel import Channel
@@ -204,8 +206,22 @@ class Membership:
 
     def leave(self) -> bool:
         """Releases every partition, for a stop."""
-        self._held_at_the_end = self.current()
-        return self._release(list(self.assignments), inf)
+        held = self._held_at_the_end = self.current()
+        in_time = self._release(list(self.assignments), inf)
+        if self.until_caught_up and held:  # the drain may have settled the last records
+            self.has_caught_up |= all(assignment.has_caught_up() for assignment in held)
+        return in_time
+
+    def close(self) -> None:
+        self.channel.closed = True
+        config = self._desk.plan.config
+        # A cooperative member with no partition would close without leaving, and the group's next
+        # rebalance would wait out its session. A static member is meant to stay.
+        if self._incremental and not (uses_kip_848(config) or config.get("group.instance.id")):
+            with suppress(KafkaException):
+                if not self.consumer.assignment():
+                    self.consumer.unsubscribe()
+        self.consumer.close()
 
     def _release(self, partitions: Collection[Partition], drain_until: float) -> bool:
         """Drains, then saves once. Returns whether both came to their end in time."""

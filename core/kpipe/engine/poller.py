@@ -69,8 +69,7 @@ class Poller:
         try:
             self.was_graceful = membership.leave()
         finally:
-            membership.channel.closed = True
-            membership.consumer.close()
+            membership.close()
 
     def _turn(self) -> None:
         desk, membership = self._desk, self._membership
@@ -183,10 +182,7 @@ class Poller:
             at_end = [a.id for a in fetched] if len(fetched) == len(assignments) else []
             if not any(partition.running for partition in scheduler.partitions.values()):
                 scheduler.flush_for([*self.flow.heavy, *at_end])
-            caught_up = bool(at_end) and all(
-                a.state is not None and a.state.ledger.first_unsettled() >= a.target
-                for a in fetched
-            )
+            caught_up = bool(at_end) and all(a.has_caught_up() for a in fetched)
         if caught_up:
             membership.stop_as_caught_up()
         if not self._warned_of_keyless:
