@@ -199,7 +199,7 @@ def test_tail_waits_for_a_topic_that_is_deleted_as_it_follows(kafka, spawn, topi
     process = spawn("tail", topic, "--follow")
     assert json.loads(process.stdout.readline())["value"] == 1
     kafka.admin.delete_topics([topic])[topic].result(30)
-    assert any("was deleted. Waiting" in line for line in process.stderr)
+    assert any("is gone. Waiting" in line for line in process.stderr)
     kafka.produce(kafka.topic(name=topic), [2, 3])
     assert json.loads(process.stdout.readline())["value"] == 2
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -94,13 +94,17 @@ def _batches(
             return
         offsets = {partition: max(span) for partition, span in spans.items()}
         time.sleep(_FOLLOW_SECONDS + _SECONDS_A_PARTITION * len(logs))
-        try:
-            before, logs = logs, logs_now()
-        except NoSuchTopic:
-            if logs:
-                note(f"{topic} was deleted. Waiting to read it from its start.")
-            logs = {}
-            continue
+        before, logs = logs, _once_it_exists(topic, logs_now)
         if any(log.topic_id != before.get(p, log).topic_id for p, log in logs.items()):
             note(f"{topic} was deleted and made again. Reading it from its start.")
             offsets = {}
+
+
+def _once_it_exists(topic: str, look: Callable[[], dict[Partition, Log]]) -> dict[Partition, Log]:
+    with suppress(NoSuchTopic):
+        return look()
+    note(f"{topic} is gone. Waiting for it.")
+    while True:
+        time.sleep(_FOLLOW_SECONDS)
+        with suppress(NoSuchTopic):
+            return look()
