@@ -7,7 +7,7 @@ from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 
 from kpipe.commits import ConsumerCommits, check_commit, client_offsets
 from kpipe.engine.calls import complete, pending_future
@@ -63,6 +63,10 @@ class Committer:
         answer, self._in_flight = self._in_flight, None
         if answer is not None and not answer.done():
             complete(answer, partial(check_commit, error, partitions))
+
+    def forget_in_flight(self) -> None:
+        """Its client is closed, so no answer will come."""
+        self.on_commit(KafkaError(KafkaError._DESTROY), [])
 
     def set_blocking(self, blocks: bool) -> None:
         """For the poller, around a time in which it does not poll."""

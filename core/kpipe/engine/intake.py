@@ -24,6 +24,8 @@ _FINAL = (
     *(KafkaError._FATAL, KafkaError.INVALID_SESSION_TIMEOUT, KafkaError.INVALID_GROUP_ID),
     *(KafkaError.INCONSISTENT_GROUP_PROTOCOL, KafkaError.FENCED_INSTANCE_ID),
 )
+# Under KIP-848 a broker that is restarting can answer so. The client never recovers from it.
+_FATAL_BUT_PASSING = "ConsumerGroupHeartbeat fatal error: Unknown broker error"
 # The watcher reports a missing topic.
 _MISSING = (
     KafkaError.UNKNOWN_TOPIC_OR_PART,
@@ -102,7 +104,10 @@ class Intake:
         never_worked = (is_about_credentials(error) and not membership.has_connected) or (
             error.code() in _NOT_ALLOWED and not desk.scheduler.counts.received
         )
-        if error.fatal() or never_worked or (event is not None and error.code() in _FINAL):
+        if _FATAL_BUT_PASSING in text and membership.consumer_has_joined:
+            log.warning("%s: %s. Joining the group again with a new client.", desk.plan.name, text)
+            membership.needs_new_consumer = True
+        elif error.fatal() or never_worked or (event is not None and error.code() in _FINAL):
             for assignment in membership.current():
                 assignment.in_step = False
             if desk.error is None:

@@ -35,6 +35,7 @@ class Membership:
     """Only the poller changes it. The methods for other threads go through the channel."""
 
     keeper: Keeper
+    make_consumer: Callable[[], Any]
 
     def __init__(self, desk: Desk, notify: Notify, until_caught_up: bool) -> None:
         self.consumer: Any = None
@@ -43,6 +44,7 @@ class Membership:
         self.assignments: dict[Partition, Assignment] = {}
         self.until_caught_up = until_caught_up
         self.has_joined = self.has_connected = self.has_caught_up = self.stands_down = False
+        self.consumer_has_joined = self.needs_new_consumer = False
         self.last_client_error: str | None = None
         self.halted: set[Partition] = set()  # the client has given up on them: see `revive`
         self.changed = False  # the poller should look at what is paused
@@ -164,7 +166,7 @@ class Membership:
 
     def _assigned(self, partitions: list[Partition]) -> None:
         self._assign_paused(partitions)
-        self.has_joined = self.has_connected = True
+        self.has_joined = self.has_connected = self.consumer_has_joined = True
         if partitions and self._desk.deadlines is None:
             log.info("%s: assigned %s.", self._desk.plan.name, _listed(partitions))
             announced = self._notify(self._settings.on_assigned, partitions)
@@ -203,6 +205,15 @@ class Membership:
             )
             self._forget(leaving)
             self._notify(self._settings.on_revoked, [assignment.id for assignment in leaving])
+
+    def replace_consumer(self) -> None:
+        """For a client that has given up for good over a passing fault."""
+        self._lost(list(self.assignments))
+        self.consumer.close()
+        self.committer.forget_in_flight()
+        self.consumer = self.make_consumer()
+        self.consumer_has_joined = self.needs_new_consumer = False
+        self._subscribe(sorted(self._subscribed))
 
     def leave(self) -> bool:
         """Releases every partition, for a stop."""

@@ -73,6 +73,9 @@ class Poller:
 
     def _turn(self) -> None:
         desk, membership = self._desk, self._membership
+        if membership.needs_new_consumer:
+            membership.replace_consumer()
+            self._lifeline = Lifeline(membership.consumer, desk.plan.config)
         served = membership.channel.serve()
         now = self.beat = monotonic()
         counts, dispatcher = self._scheduler.counts, self._scheduler.dispatcher

@@ -124,7 +124,8 @@ class Run:
         try:
             make = desk.plan.settings.consumer_factory or Consumer
             settings = telling_new_ids(guarded(own, on_error), membership.check_ids)
-            membership.consumer = make(settings)
+            membership.make_consumer = lambda: make(dict(settings))
+            membership.consumer = membership.make_consumer()
         except (KafkaException, TypeError, ValueError) as error:
             raise refused(error) from None
         cluster = self._cluster = Cluster(config, on_error)

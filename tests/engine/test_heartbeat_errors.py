@@ -1,0 +1,49 @@
+"""The mock stands in for Kafka, which gives this answer only now and then, as it restarts."""
+
+import ctypes
+
+import pytest
+from confluent_kafka import KafkaError
+
+import kpipe
+from kpipe.embedded import EmbeddedBroker
+from kpipe.librdkafka import library
+from tests.bed.cluster import Cluster
+from tests.bed.waiting import wait_until
+
+CONSUMER_GROUP_HEARTBEAT = 68
+
+
+@pytest.fixture
+def broker():
+    with EmbeddedBroker() as broker:
+        broker.create_topic("t", 1)
+        # The client that gave up keeps its partition until its session ends.
+        shorten = library()["rd_kafka_mock_set_group_consumer_session_timeout_ms"]
+        shorten(ctypes.c_void_p(broker._cluster), 3000)
+        yield broker
+
+
+def stream_of(broker):
+    config = broker.config("g") | {"group.protocol": "consumer"}
+    return kpipe.json("t", config).with_commit_interval(0.05)
+
+
+def test_a_member_goes_on_after_an_unknown_error_in_a_heartbeat(broker, start):
+    kafka, values, assigned = Cluster(broker.bootstrap_servers), [], []
+    handle = start(stream_of(broker).on_assigned(assigned.append).to_custom(values.append))
+
+    for n in range(2):
+        kafka.produce("t", [n])
+        wait_until(lambda n=n: [p.committed for p in handle.health().partitions] == [n + 1])
+        broker.fail_requests(CONSUMER_GROUP_HEARTBEAT, [KafkaError.UNKNOWN])
+        wait_until(lambda n=n: handle.error or len(assigned) == n + 2)
+        assert handle.error is None
+    kafka.produce("t", [2])
+    wait_until(lambda: values == [0, 1, 2])
+
+
+def test_a_member_that_has_never_joined_stops_at_that_error(broker):
+    broker.fail_requests(CONSUMER_GROUP_HEARTBEAT, [KafkaError.UNKNOWN])
+    with pytest.raises(kpipe.PipelineError, match="Unknown broker error"):
+        stream_of(broker).to_custom(repr).run()
