@@ -7,20 +7,12 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
-from functools import partial
 
 import pytest
-from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
-    ElectionType,
-    KafkaException,
-    Producer,
-    TopicPartition,
-)
+from confluent_kafka import ElectionType, KafkaException, Producer
 from confluent_kafka.admin import NewTopic
 
 import kpipe
-from kpipe.background import in_background
 from kpipe.cli.connection import Connection
 from kpipe_admin.asks import Refused
 from tests.admin.conftest import Site
@@ -41,18 +33,7 @@ def reused_brokers():
             started = stack.enter_context(three_brokers())
         except KafkaUnavailable as error:
             pytest.skip(str(error))
-        stack.enter_context(in_background("neighbour", partial(commit_now_and_then, started)))
         yield started
-
-
-def commit_now_and_then(brokers, ended):
-    """As other groups would. A coordinator that has just moved can time every heartbeat out, until
-    something is written to its log."""
-    commit = ConsumerGroupTopicPartitions("neighbour", [TopicPartition(OFFSETS_TOPIC, 0, 0)])
-    while not ended.wait(2):
-        admin = cluster_of(brokers).admin
-        with suppress(KafkaException):
-            admin.alter_consumer_group_offsets([commit], request_timeout=3)["neighbour"].result()
 
 
 @pytest.fixture
@@ -187,10 +168,12 @@ def test_partitions_are_taken_over_while_a_broker_is_down(brokers, plain_probe, 
     stopped = brokers[coordinator(source.kafka)]
     stopped.stop()
     members.pop().stop()
-    wait_until(lambda: sum(len(owned(member)) for member in members) == 12)
 
+    # Records come first, as a coordinator that has just moved can stall while nobody commits.
     source.kafka = cluster_of(brokers, without=stopped)
-    source.fill(range(120)).wait_for_commit()
+    source.fill(range(120))
+    wait_until(lambda: sum(len(owned(member)) for member in members) == 12)
+    source.wait_for_commit()
     assert set(sink.values()) == set(range(120))
     wait_until(lambda: {member.health().state for member in members} == {"idle"})
 
