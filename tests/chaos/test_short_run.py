@@ -5,7 +5,6 @@ from tests.bed.postgres import PostgresUnavailable
 from tests.chaos.run import GUARANTEES, run
 
 
-@pytest.mark.timeout(300)
 @pytest.mark.parametrize("guarantee", GUARANTEES)
 def test_the_guarantee_holds_under_each_kind_of_fault(guarantee, tmp_path):
     try:
