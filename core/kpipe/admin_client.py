@@ -15,6 +15,10 @@ from weakref import WeakKeyDictionary
 
 from confluent_kafka import admin
 
+NO_TIMEOUT = 3600
+"""The longest `request_timeout`, for requests to a group's coordinator. The client aborts the
+process if it reaches the coordinator after such a request has timed out (librdkafka issue 4605)."""
+
 _PATIENCE_SECONDS = 1.0
 _SHORTEST_REQUEST_SECONDS = 0.01
 

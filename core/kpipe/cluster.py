@@ -18,7 +18,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 
-from kpipe.admin_client import AdminClient
+from kpipe.admin_client import NO_TIMEOUT, AdminClient
 from kpipe.client_callbacks import guarded
 from kpipe.config import connection_config, refused
 from kpipe.decisions.starting import Log
@@ -55,14 +55,18 @@ class Cluster:
         timeout: float = 3.0,
     ) -> None:
         own = IMPATIENT | connection_config(config) | {"allow.auto.create.topics": False}
+        self._settings = guarded(own, on_error)
+        self._timeout = timeout
+        self._reads_uncommitted = config.get("isolation.level") == "read_uncommitted"
+        self._connect()
+
+    def _connect(self) -> None:
         try:
-            self._admin: Any = AdminClient(guarded(own, on_error))
+            self._admin: Any = AdminClient(self._settings)
         except (KafkaException, TypeError, ValueError) as error:
             raise refused(error) from None
         self.has_answered = False
-        self._lifeline = Lifeline(self._admin, own)
-        self._timeout = timeout
-        self._reads_uncommitted = config.get("isolation.level") == "read_uncommitted"
+        self._lifeline = Lifeline(self._admin, self._settings)
 
     def close(self) -> None:
         """No call may be under way."""
@@ -139,9 +143,9 @@ class Cluster:
 
     def members(self, group: str) -> list[str]:
         """The client ids of the group's members."""
-        future = self._admin.describe_consumer_groups([group], request_timeout=self._timeout)[group]
         try:
-            return [member.client_id for member in self._result(future).members]
+            about = self._ask_coordinator(self._admin.describe_consumer_groups, group)
+            return [member.client_id for member in about.members]
         except KafkaException as error:
             if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
                 return []
@@ -149,10 +153,12 @@ class Cluster:
 
     def committed(self, group: str) -> dict[Partition, int]:
         """The group's next offset in each partition where it has committed."""
-        asked = [ConsumerGroupTopicPartitions(group)]
-        answers = self._admin.list_consumer_group_offsets(asked, request_timeout=self._timeout)
+        request, asked = (
+            self._admin.list_consumer_group_offsets,
+            ConsumerGroupTopicPartitions(group),
+        )
         try:
-            found = self._result(answers[group]).topic_partitions
+            found = self._ask_coordinator(request, asked).topic_partitions
         except KafkaException as error:
             raise _unavailable(error) from None
         return {Partition(c.topic, c.partition): c.offset for c in found if c.offset >= 0}
@@ -197,6 +203,21 @@ class Cluster:
         self._lifeline.note(is_stalled=False)
         self.has_answered = True
         return topics
+
+    def _ask_coordinator(self, request: Callable[..., Any], group: object) -> Any:
+        """No other call may be under way, as this may replace the client. Nothing else withdraws a
+        question, or finds a coordinator that has moved."""
+        if not self.has_answered:
+            self.topic_names()  # a withdrawn question leaks, so none is asked in a long outage
+        [future] = request([group], request_timeout=NO_TIMEOUT).values()
+        try:
+            return self._result(future)
+        except (Unavailable, KafkaException) as error:
+            if isinstance(error, Unavailable) or error.args[0].code() == KafkaError.NOT_COORDINATOR:
+                stuck = self._admin
+                self._connect()
+                stuck.close()
+            raise
 
     def _result(self, future: Future[Any]) -> Any:
         try:

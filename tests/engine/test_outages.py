@@ -4,6 +4,7 @@ import asyncio
 import signal
 import socket
 import threading
+import time
 import uuid
 from contextlib import closing
 
@@ -155,6 +156,29 @@ def test_missing_broker_is_awaited_in_plain_sight(reused_broker, plain_probe, st
     Source(Cluster(servers), name="awaited").fill([1])
     sink.wait_for(1)
     wait_until(lambda: handle.health().state == "idle")
+
+
+def test_process_that_follows_a_lag_outlives_an_outage(broker, topic, program):
+    code = """
+        import logging
+
+        logging.basicConfig(stream=sys.stdout, level="INFO")
+        stream.with_worker_balancer(total=4, minimum=1, maximum=4).to_custom(say).run()
+    """
+    service = program(topic.fill([1]), code)
+
+    def has_said(words):
+        assert service.process.poll() is None
+        return any("the lag of group" in line and words in line for line in service.lines())
+
+    topic.wait_for_commit()
+    broker.kill()
+    wait_until(lambda: has_said("Unavailable"))
+    time.sleep(5)  # in which a further question goes unanswered
+    broker.start()
+    wait_until(lambda: has_said("is well again"), 60)
+    topic.fill([2])
+    service.wait_for("2")
 
 
 def test_process_that_wakes_during_an_outage_leaves_its_records_to_the_new_owner(

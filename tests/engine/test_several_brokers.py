@@ -194,11 +194,19 @@ def test_commands_wait_for_the_leaders_and_the_coordinator_that_replace_a_killed
         stored = connection.store(None).load(source.group, wanted)
         return [position.offset for position in stored.values()] == [2] * 6
 
-    questions = [ends, starts, commits] * 3
+    def group_offsets(connection):  # as scaling by lag asks
+        def ask():
+            with suppress(kpipe.Unavailable):
+                return connection.cluster.committed(source.group)
+
+        return wait_until(ask, 60) == dict.fromkeys(wanted, 2)
+
+    questions = [ends, starts, commits, group_offsets] * 3
     with ExitStack() as stack, ThreadPoolExecutor(len(questions)) as pool:
         connections = [stack.enter_context(Connection(source.config)) for _ in questions]
-        for connection in connections[:6]:  # the others first connect after the kill
+        for connection in connections[:8]:  # the others first connect after the kill
             logs = connection.logs(wanted)
+            assert group_offsets(connection)
         brokers[coordinator(source.kafka)].kill()
         assert list(pool.map(operator.call, questions, connections)) == [True] * len(questions)
 

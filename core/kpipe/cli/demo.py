@@ -16,7 +16,7 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 
 import kpipe
-from kpipe.admin_client import AdminClient
+from kpipe.admin_client import NO_TIMEOUT, AdminClient
 from kpipe.cli.broker import start_broker
 from kpipe.cli.connection import Connection
 from kpipe.cli.patience import PATIENCE_SECONDS
@@ -141,7 +141,8 @@ def _on_cluster(servers: str) -> Iterator[Stage]:
             raise Failure(f"The demo needs two topics of its own, and cannot create {refusals[0]}")
         yield Stage(config, *topics)
     finally:
-        deleted = admin.delete_topics(list(topics)) | admin.delete_consumer_groups([name])
+        deleted = admin.delete_topics(list(topics))
+        deleted |= admin.delete_consumer_groups([name], request_timeout=NO_TIMEOUT)
         left = "\n".join(f"Could not delete {refusal}" for refusal in _refusals(deleted))
         note(left or "Deleted its topics and its group.")
 
