@@ -93,7 +93,8 @@ class Inspector:
         with self._desk.lock:
             partitions = tuple(self._partition(assignment, now) for assignment in assignments)
             outages = list(self._scheduler.judge.outages.items())
-        problems = plan.problems.current() | {step: describe(error) for step, (error, _) in outages}
+        problems = plan.problems.current()
+        problems |= {step: describe(error) for step, (error, until) in outages if until > now}
         if self._scheduler.dispatcher.tripped:
             problems["circuit breaker"] = "it is open, and only a probe runs now and then"
         paused_by = self._poller.paused_by()
