@@ -43,7 +43,13 @@ def test_a_member_goes_on_after_an_unknown_error_in_a_heartbeat(broker, start):
     wait_until(lambda: values == [0, 1, 2])
 
 
-def test_a_member_that_has_never_joined_stops_at_that_error(broker):
-    broker.fail_requests(CONSUMER_GROUP_HEARTBEAT, [KafkaError.UNKNOWN])
-    with pytest.raises(kpipe.PipelineError, match="Unknown broker error"):
-        stream_of(broker).to_custom(repr).run()
+def test_a_member_waits_in_plain_sight_while_that_error_lasts(broker, start, caplog):
+    Cluster(broker.bootstrap_servers).produce("t", [1])
+    broker.fail_requests(CONSUMER_GROUP_HEARTBEAT, [KafkaError.UNKNOWN] * 4)
+    values = []
+    handle = start(stream_of(broker).to_custom(values.append))
+
+    wait_until(lambda: handle.error or "Unknown broker error" in str(handle.health().problems))
+    wait_until(lambda: handle.error or (values, handle.health().state) == ([1], "idle"))
+    assert handle.error is None
+    assert caplog.text.count("Joining again") == 1

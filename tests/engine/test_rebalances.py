@@ -38,6 +38,19 @@ def leave(leaving, staying, partitions):
     wait_until(lambda: len(owned(staying)) == partitions)
 
 
+def test_a_member_with_no_partition_is_idle_and_catches_up_with_its_group(
+    source, protocol, start, monkeypatch
+):
+    monkeypatch.setattr("kpipe.engine.spare._PATIENCE_SECONDS", 0.5)
+    topic = source().fill([1])
+    stream = topic.stream(protocol)
+    members = [start(stream.to_custom(repr)) for _ in range(2)]
+    topic.wait_for_commit()
+
+    wait_until(lambda: [member.health().state for member in members] == ["idle", "idle"])
+    assert stream.to_custom(repr).run(until_caught_up=True).caught_up
+
+
 def test_a_member_with_no_partition_leaves_its_group_when_it_stops(source, start):
     topic = source()
     stream = topic.stream({"session.timeout.ms": 300_000, "heartbeat.interval.ms": 100})

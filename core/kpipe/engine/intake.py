@@ -104,9 +104,8 @@ class Intake:
         never_worked = (is_about_credentials(error) and not membership.has_connected) or (
             error.code() in _NOT_ALLOWED and not desk.scheduler.counts.received
         )
-        if _FATAL_BUT_PASSING in text and membership.consumer_has_joined:
-            log.warning("%s: %s. Joining the group again with a new client.", desk.plan.name, text)
-            membership.needs_new_consumer = True
+        if _FATAL_BUT_PASSING in text:
+            membership.give_up_consumer(text)
         elif error.fatal() or never_worked or (event is not None and error.code() in _FINAL):
             for assignment in membership.current():
                 assignment.in_step = False

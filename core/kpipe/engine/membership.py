@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from math import inf
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
@@ -28,7 +28,9 @@ Notify = Callable[[Sequence[Callable[[Any], Any]], Any], Future[None]]
 _LAST_SAVE_SECONDS = 5.0
 # A consumer that was fenced because it is out of the group hears so well within this time.
 _CLAIM_AGAIN_SECONDS = 3.0
+_REJOIN_SECONDS = 0.5
 _DEFAULT_MAX_POLL_INTERVAL_MS = 300_000
+_GROUP = "the group's coordinator"
 
 
 class Membership:
@@ -44,7 +46,7 @@ class Membership:
         self.assignments: dict[Partition, Assignment] = {}
         self.until_caught_up = until_caught_up
         self.has_joined = self.has_connected = self.has_caught_up = self.stands_down = False
-        self.consumer_has_joined = self.needs_new_consumer = False
+        self.needs_new_consumer = False
         self.last_client_error: str | None = None
         self.halted: set[Partition] = set()  # the client has given up on them: see `revive`
         self.changed = False  # the poller should look at what is paused
@@ -164,9 +166,13 @@ class Membership:
         except BaseException as error:
             self._desk.fail_in("A rebalance", error)
 
+    def note_joined(self) -> None:
+        self.has_joined = self.has_connected = True
+        self._desk.plan.problems.report(_GROUP, None)
+
     def _assigned(self, partitions: list[Partition]) -> None:
         self._assign_paused(partitions)
-        self.has_joined = self.has_connected = self.consumer_has_joined = True
+        self.note_joined()
         if partitions and self._desk.deadlines is None:
             log.info("%s: assigned %s.", self._desk.plan.name, _listed(partitions))
             announced = self._notify(self._settings.on_assigned, partitions)
@@ -206,14 +212,18 @@ class Membership:
             self._forget(leaving)
             self._notify(self._settings.on_revoked, [assignment.id for assignment in leaving])
 
-    def replace_consumer(self) -> None:
+    def give_up_consumer(self, fault: str) -> None:
         """For a client that has given up for good over a passing fault."""
+        self._desk.plan.problems.report(_GROUP, f"{fault}. Joining again with a new client.")
+        self.needs_new_consumer = True
+
+    def replace_consumer(self) -> None:
         self._lost(list(self.assignments))
         self.consumer.close()
         self.committer.forget_in_flight()
-        self.consumer = self.make_consumer()
-        self.consumer_has_joined = self.needs_new_consumer = False
-        self._subscribe(sorted(self._subscribed))
+        sleep(_REJOIN_SECONDS)  # as the fault may last
+        self.consumer, self.needs_new_consumer = self.make_consumer(), False
+        self.channel.post(lambda: self._subscribe(sorted(self._subscribed)))
 
     def leave(self) -> bool:
         """Releases every partition, for a stop."""

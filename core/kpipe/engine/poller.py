@@ -7,6 +7,7 @@ from time import monotonic
 from confluent_kafka import KafkaException, TopicPartition
 
 from kpipe.commits import client_partition
+from kpipe.config import uses_kip_848
 from kpipe.decisions.flow import PATIENCE_SECONDS, Flow
 from kpipe.decisions.ledger import Ledger
 from kpipe.decisions.partition import RouteState
@@ -15,6 +16,7 @@ from kpipe.engine.assignment import Assignment
 from kpipe.engine.desk import Desk
 from kpipe.engine.intake import Intake
 from kpipe.engine.membership import Membership
+from kpipe.engine.spare import SpareWatch
 from kpipe.engine.worker import Driver
 from kpipe.lifeline import Lifeline
 
@@ -59,8 +61,8 @@ class Poller:
 
     def run(self) -> None:
         membership = self._membership
-        self._lifeline = Lifeline(membership.consumer, self._desk.plan.config)
         try:
+            self._watch_consumer()
             while self._desk.deadlines is None:
                 self._turn()
         except BaseException as error:
@@ -71,11 +73,16 @@ class Poller:
         finally:
             membership.close()
 
+    def _watch_consumer(self) -> None:
+        consumer, config = self._membership.consumer, self._desk.plan.config
+        self._lifeline = Lifeline(consumer, config)
+        self._spare = SpareWatch(consumer) if uses_kip_848(config) else None
+
     def _turn(self) -> None:
         desk, membership = self._desk, self._membership
         if membership.needs_new_consumer:
             membership.replace_consumer()
-            self._lifeline = Lifeline(membership.consumer, desk.plan.config)
+            self._watch_consumer()
         served = membership.channel.serve()
         now = self.beat = monotonic()
         counts, dispatcher = self._scheduler.counts, self._scheduler.dispatcher
@@ -203,6 +210,8 @@ class Poller:
         self._turns.review(behind, self._scheduler.counts.received_bytes, is_dry, now)
         awaits_kafka = behind or self._expecting or not self._membership.assignments
         self._lifeline.note(is_stalled=is_dry and bool(awaits_kafka))
+        if self._spare and not self._membership.assignments and self._spare.is_spare(now):
+            self._membership.note_joined()
 
     def _warn_of_keyless(self) -> None:
         with self._desk.lock:
