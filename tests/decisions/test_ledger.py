@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kpipe import Position
+from kpipe.decisions.policy import Policy
 from tests.decisions.rig import Rig
 
 ranges = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 60)), max_size=6)
@@ -77,3 +78,16 @@ def test_skipping_to_the_end_passes_no_unsettled_record_and_never_goes_back(log,
         rig.finish(place)
     assert ledger.position() == Position(max(end, log[-1] + 1))
     assert ledger.next_offset == max(end, log[-1] + 1)
+
+
+def test_idle_keys_are_forgotten_but_not_one_that_overtook_an_unsettled_record():
+    rig = Rig(policy=Policy(hands_over=True))
+    ledger = rig.assign(0)
+    rig.admit(0, [(0, b"slow")])
+    rig.take()
+    ledger.note_settled(rig.running[0, 0].lane, 1)
+    for offset in range(2, 1000):
+        rig.admit(0, [(offset, b"%d" % offset)])
+        rig.finish(rig.take())
+    assert len(ledger._newest_settled) < 50
+    assert ledger.position() == Position(0)

@@ -36,6 +36,14 @@ def test_an_outage_leaves_all_the_retries_and_then_health_recovers(scene):
     assert handle.health().problems == {}
 
 
+def test_an_outage_that_ended_just_before_a_stop_leaves_the_health(scene):
+    sink = Sink(at_first(1, kpipe.Unavailable(), 0))
+    handle = scene.start(scene.stream([0]).to_custom(sink))
+    wait_until(lambda: sink.written)
+    handle.close()
+    wait_until(lambda: handle.health().problems == {})
+
+
 def test_retry_after_holds_the_other_keys_too(scene, driver):
     sink = Sink(at_first(1, kpipe.Unavailable("429", retry_after=0.3), 0))
     stream = scene.stream(range(5)).with_concurrency(1)
