@@ -24,8 +24,10 @@ _FINAL = (
     *(KafkaError._FATAL, KafkaError.INVALID_SESSION_TIMEOUT, KafkaError.INVALID_GROUP_ID),
     *(KafkaError.INCONSISTENT_GROUP_PROTOCOL, KafkaError.FENCED_INSTANCE_ID),
 )
-# Under KIP-848 a broker that is restarting can answer so. The client never recovers from it.
-_FATAL_BUT_PASSING = "ConsumerGroupHeartbeat fatal error: Unknown broker error"
+# Under KIP-848 the client never recovers from these. Only their wording tells them apart.
+_HEARTBEAT_REFUSED = "ConsumerGroupHeartbeat fatal error: "
+# A broker that has restarted can answer so, even to a newcomer whose settings are right.
+_PASSING_REFUSALS = KafkaError.UNKNOWN, KafkaError.GROUP_ID_NOT_FOUND
 # The watcher reports a missing topic.
 _MISSING = (
     KafkaError.UNKNOWN_TOPIC_OR_PART,
@@ -104,7 +106,7 @@ class Intake:
         never_worked = (is_about_credentials(error) and not membership.has_connected) or (
             error.code() in _NOT_ALLOWED and not desk.scheduler.counts.received
         )
-        if _FATAL_BUT_PASSING in text:
+        if self._may_join_again(text):
             membership.give_up_consumer(text)
         elif error.fatal() or never_worked or (event is not None and error.code() in _FINAL):
             for assignment in membership.current():
@@ -113,3 +115,12 @@ class Intake:
                 desk.fail(PipelineError(f"The Kafka client cannot go on: {text}"))
         elif event is not None:
             log.warning("%s: %s", desk.plan.name, text)
+
+    def _may_join_again(self, fault: str) -> bool:
+        """Settings that have worked are tried until they work again, unless another member has
+        taken this one's group.instance.id."""
+        refusal = fault.partition(_HEARTBEAT_REFUSED)[2]
+        if not refusal or refusal == KafkaError(KafkaError.FENCED_INSTANCE_ID).str():
+            return False
+        is_passing = any(refusal == KafkaError(code).str() for code in _PASSING_REFUSALS)
+        return is_passing or self._membership.has_joined
