@@ -1,4 +1,4 @@
-"""A cached virtualenv for each program, outside the checkout and all on the same Python."""
+"""A cached virtualenv for each program, outside the checkout."""
 
 import json
 import os
@@ -10,7 +10,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kpipe" / "benchmarks"
-PYTHON = "3.12"  # The oldest that pyrallel-consumer runs on.
+# The newest Python that each, with its libraries, has wheels for. The rest run on this one.
+OLDER_PYTHONS = {"bytewax": "3.12", "quix": "3.14", "pyrallel": "3.14"}
 
 KPIPE_FOLDERS = ["", "offset_stores/postgres", "sinks/postgres"]
 KPIPE_FOLDERS += ["formats/avro", "formats/protobuf", "plugins/confluent-sr", "plugins/otel"]
@@ -23,7 +24,7 @@ REQUIREMENTS = {
     "bare": [*BARE, "httpx", *MODELS, *SERVICE],
     "quix": ["quixstreams[avro,postgresql,protobuf]==3.28.1", *MODELS],
     "bytewax": ["bytewax[kafka]==0.21.1", "orjson", *MODELS],
-    "arroyo": ["sentry-arroyo==2.48.0", "orjson"],
+    "arroyo": ["sentry-arroyo==2.52.0", "orjson"],
     "faststream": ["faststream[confluent]==0.7.8", "orjson", "uvloop"],
     "pyrallel": ["pyrallel-consumer==1.0.0", "orjson", "uvloop"],
 }
@@ -37,15 +38,17 @@ def uv(*arguments):
 
 
 @cache
-def base_python():
+def base_python(program):
+    if not (version := OLDER_PYTHONS.get(program)):
+        return sys._base_executable
     # The variable makes a pyenv shim answer even when another version is selected.
-    command = [f"python{PYTHON}", "-c", "import sys; print(sys.executable)"]
+    command = [f"python{version}", "-c", "import sys; print(sys.executable)"]
     if shutil.which(command[0]):
-        environment = os.environ | {"PYENV_VERSION": PYTHON}
+        environment = os.environ | {"PYENV_VERSION": version}
         found = subprocess.run(command, env=environment, capture_output=True, text=True)
         if found.returncode == 0:
             return found.stdout.strip()
-    sys.exit(f"The benchmarks need python{PYTHON} on PATH. Try `pyenv install {PYTHON}`.")
+    sys.exit(f"{program} needs python{version} on PATH. Try `pyenv install {version}`.")
 
 
 @cache
@@ -55,12 +58,12 @@ def python_for(program, kpipe_python=None):
         return kpipe_python
     folder = CACHE / program
     python, stamp = folder / "bin" / "python", folder / "made-from.txt"
-    recipe = [base_python(), *REQUIREMENTS[program]]
+    recipe = [base_python(program), *REQUIREMENTS[program]]
     if program == "kpipe":
         recipe.append((ROOT / "pyproject.toml").read_text())
     if not stamp.exists() or stamp.read_text() != repr(recipe):
         print(f"Installing {program} in {folder}", file=sys.stderr)
-        uv("venv", "--allow-existing", "--no-project", "--python", base_python(), folder)
+        uv("venv", "--allow-existing", "--no-project", "--python", base_python(program), folder)
         wanted = REQUIREMENTS[program]
         uv("pip", "install", "--exact", "--compile-bytecode", "--python", python, *wanted)
         stamp.write_text(repr(recipe))

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
+lazy import ctypes
 
 from confluent_kafka import (
     OFFSET_INVALID,
@@ -234,8 +235,6 @@ def _take_topic_id(description: Any) -> str:
     topic_id, description.topic_id = description.topic_id, None
     unshared = object()
     if sys.getrefcount(topic_id) == sys.getrefcount(unshared) + 1:
-        import ctypes
-
         ctypes.pythonapi.Py_DecRef(ctypes.py_object(topic_id))
     return str(topic_id)
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+lazy from confluent_kafka import Consumer, KafkaException
+
 from kpipe.errors import ConfigError
 
 _VARIABLES = {"bootstrap.servers": "KAFKA_BOOTSTRAP_SERVERS", "group.id": "KAFKA_CONSUMER_GROUP"}
@@ -180,8 +182,6 @@ def _refuse_transactions(config: Mapping[str, Any]) -> None:
 
 def _checked(config: dict[str, Any]) -> dict[str, Any]:
     """Has the client judge each setting. The last one is false, so no client comes to exist."""
-    from confluent_kafka import Consumer, KafkaException
-
     last = "kpipe.end.of.settings"
     try:
         Consumer({"group.id": "-", **config, last: 0})

@@ -59,7 +59,7 @@ class DeadLetter:
     attempts: int | None
 
     @classmethod
-    def read(cls, message: Message) -> "DeadLetter":
+    def read(cls, message: Message) -> DeadLetter:
         try:
             headers = read_headers(message)
         except Reject:

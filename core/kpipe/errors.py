@@ -3,13 +3,11 @@
 import shlex
 from concurrent.futures import Future
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from collections.abc import Iterable
 
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from kpipe.offsets import Partition
-    from kpipe.results import Failed
+lazy from kpipe.offsets import Partition
+lazy from kpipe.results import Failed
 
 
 class ConfigError(ValueError):
@@ -43,7 +41,7 @@ class Unavailable(Exception):
 class Fenced(Exception):
     """An offset store refused a save, because `partitions` have been claimed again since."""
 
-    def __init__(self, message: str, partitions: "Iterable[Partition]" = ()) -> None:
+    def __init__(self, message: str, partitions: Iterable[Partition] = ()) -> None:
         super().__init__(message)
         self.partitions = frozenset(partitions)
 
@@ -66,7 +64,7 @@ class NotReady(Exception):
 class PipelineError(Exception):
     """The pipeline stopped. `failed` is the record that stopped it, if one did."""
 
-    def __init__(self, message: str, failed: "Failed | None" = None) -> None:
+    def __init__(self, message: str, failed: Failed | None = None) -> None:
         super().__init__(message)
         self.failed = failed
 

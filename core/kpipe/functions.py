@@ -4,13 +4,14 @@ import dis
 import functools
 import inspect
 import os
+from annotationlib import Format
 from itertools import pairwise
 from types import CodeType
 from typing import Any
 
 from kpipe.errors import ConfigError
 
-_LOADS_CONSTANT = "LOAD_CONST", "LOAD_COMMON_CONSTANT"  # the second is how 3.15 loads None
+_LOADS_CONSTANT = "LOAD_CONST", "LOAD_COMMON_CONSTANT"
 
 
 def _without_partials(fn: Any) -> Any:
@@ -38,9 +39,7 @@ def returns_only_none(fn: object) -> bool:
         return False
     returned = []
     for before, at in pairwise(dis.get_instructions(code)):
-        if at.opname == "RETURN_CONST":
-            returned.append(at.argval)
-        elif at.opname == "RETURN_VALUE":
+        if at.opname == "RETURN_VALUE":
             is_constant = before.opname in _LOADS_CONSTANT and not at.is_jump_target
             returned.append(before.argval if is_constant else at)
     return bool(returned) and all(value is None for value in returned)
@@ -63,6 +62,11 @@ def name_of(fn: Any) -> str:
     return str(name)
 
 
+def signature_of(fn: Any, *, follow_wrapped: bool = True) -> inspect.Signature:
+    """Evaluates no annotation, as one may name what only a type checker has."""
+    return inspect.signature(fn, follow_wrapped=follow_wrapped, annotation_format=Format.STRING)
+
+
 def check_function(where: str, fn: Any, *, arguments: int = 1, may_yield: bool = False) -> None:
     """Raises `ConfigError` unless `fn` can be called with that many arguments."""
     if not callable(fn):
@@ -77,8 +81,8 @@ def check_function(where: str, fn: Any, *, arguments: int = 1, may_yield: bool =
             "or flat_map for several outputs."
         )
     try:
-        signature = inspect.signature(fn, follow_wrapped=False)
-    except (TypeError, ValueError):  # some built-ins have no signature
+        signature = signature_of(fn, follow_wrapped=False)
+    except TypeError, ValueError:  # some built-ins have no signature
         return
     try:
         signature.bind(*[None] * arguments)

@@ -4,17 +4,16 @@ import os
 import time
 from collections.abc import Mapping
 from math import inf
-from typing import TYPE_CHECKING, Self
+from typing import Self
+lazy import asyncio
 
 from kpipe.arguments import Duration, positive_count, seconds
 from kpipe.errors import PipelineError
 from kpipe.offsets import Partition
 from kpipe.process import wait_for
 from kpipe.status import Health, KeyDepth, Metrics
-
-if TYPE_CHECKING:
-    from kpipe.engine.run import Run
-    from kpipe.plan import Plan
+lazy from kpipe.engine.run import Run
+lazy from kpipe.plan import Plan
 
 _CHECK_SECONDS = 0.005
 
@@ -22,7 +21,7 @@ _CHECK_SECONDS = 0.005
 class Handle:
     """Safe on any thread. Leaving it as a context manager closes it, and raises its `error`."""
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         self._run = run
 
     @property
@@ -31,7 +30,7 @@ class Handle:
         return self._run.desk.error
 
     @property
-    def plan(self) -> "Plan":
+    def plan(self) -> Plan:
         """For instruments: the pipeline's name, group, topics, config and routes."""
         return self._run.desk.plan
 
@@ -119,8 +118,6 @@ class Handle:
 
     async def wait(self) -> None:
         """Waits until the pipeline has stopped, and raises its `error`."""
-        import asyncio
-
         await asyncio.wrap_future(self._run.finished)
         if self.error is not None:
             raise self.error

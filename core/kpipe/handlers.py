@@ -4,16 +4,25 @@ A record can only choose among the types that the user listed. No name is ever i
 """
 
 import inspect
+from annotationlib import Format
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from kpipe.errors import ConfigError, Reject
 from kpipe.functions import check_function, is_async, name_of, trait
 from kpipe.layers import Layers
 from kpipe.message import read_headers
-from kpipe.models import is_message, is_model, model_of, protobuf_format, type_name, uses_pydantic
+from kpipe.models import (
+    is_message,
+    is_model,
+    model_of,
+    protobuf_format,
+    type_name,
+    unaliased,
+    uses_pydantic,
+)
 from kpipe.plugins import resolve
 from kpipe.protocols import SinkContext
 from kpipe.record import Record
@@ -69,11 +78,11 @@ class Handlers:
             if given is not None and not (isinstance(given, str) and given):
                 raise ConfigError(f"to_handlers: {option} is a name, not {given!r}.")
 
-    def _refuse_unreachable(self, model: Any, types: "_Types") -> None:
+    def _refuse_unreachable(self, model: Any, types: _Types) -> None:
         """A value's own class counts before its header, and the model decides that class."""
-        if get_origin(model) is Annotated:
-            model = get_args(model)[0]
-        classes = get_args(model) if get_origin(model) in (Union, UnionType) else (model,)
+        if get_origin(model := unaliased(model)) is Annotated:
+            model = unaliased(get_args(model)[0])
+        classes = [*map(unaliased, get_args(model))] if isinstance(model, UnionType) else [model]
         reached = {types.find(cls) for cls in classes}
         if None in reached:  # such a value goes by its header, to any handler
             return
@@ -86,7 +95,7 @@ class Handlers:
                     "record is validated into its handler's type."
                 )
 
-    def _switch(self, types: "_Types", layers: Layers) -> Step:
+    def _switch(self, types: _Types, layers: Layers) -> Step:
         if self.resolver is not None:
             check_function("to_handlers' resolver", self.resolver)
             choose = _by_resolver(self.resolver, types)
@@ -193,21 +202,22 @@ def _by_resolver(resolver: Callable[[Any], Any], types: _Types) -> Callable[[Any
 def _annotated_type(handler: Any) -> type | None:
     """The model or message class that a handler's first parameter asks for, if any."""
     try:
-        first = next(iter(inspect.signature(handler).parameters.values()))
-    except (TypeError, ValueError, StopIteration):
+        signature = inspect.signature(handler, annotation_format=Format.FORWARDREF)
+        first = next(iter(signature.parameters.values()))
+    except TypeError, ValueError, StopIteration:
         return None
     target = inspect.unwrap(getattr(handler, "func", handler))
     names = getattr(target if inspect.isroutine(target) else target.__call__, "__globals__", {})
     try:
         holder = SimpleNamespace(__annotations__={"value": first.annotation})
-        hint = get_type_hints(holder, names)["value"]
-    except NameError as error:
+        hint = unaliased(get_type_hints(holder, names)["value"])
+    except (NameError, ImportError) as error:
         raise ConfigError(
             f"to_handlers cannot tell what {name_of(handler)} takes: {error}. Import that type "
             "at the top of its module."
         ) from None
     if get_origin(hint) is Record:
-        [hint] = get_args(hint)
+        [hint] = map(unaliased, get_args(hint))
     return hint if is_model(hint) or is_message(hint) else None
 
 

@@ -5,16 +5,14 @@ as keywords. Heavy imports belong inside the factory, so that installing a plugi
 """
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pluggy
+lazy import click
 
 from kpipe.offsets import OffsetStore
 from kpipe.protocols import Codec, Format, Sink
 from kpipe.schemas import SchemaResolver
-
-if TYPE_CHECKING:
-    import click
 
 hookspec = pluggy.HookspecMarker("kpipe")
 hookimpl = pluggy.HookimplMarker("kpipe")
@@ -63,6 +61,6 @@ def kpipe_instruments() -> Mapping[str, Callable[..., object]]:
 
 
 @hookspec
-def kpipe_commands() -> Mapping[str, Callable[[], "click.Command"]]:
+def kpipe_commands() -> Mapping[str, Callable[[], click.Command]]:
     """Subcommands of `kpipe`."""
     raise NotImplementedError

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from kpipe.message import Header, Message
-
-if TYPE_CHECKING:
-    from kpipe.handle import Handle
+lazy from kpipe.handle import Handle
 
 
 class Instrument(Protocol):
@@ -21,7 +19,7 @@ class Instrument(Protocol):
     """
 
     def watch(
-        self, handle: "Handle", /
+        self, handle: Handle, /
     ) -> AbstractContextManager[Any] | AbstractAsyncContextManager[Any]:
         """Entered before the first record, and left after the last commit."""
 

@@ -29,7 +29,7 @@ class Layers:
     model: Model | None = None
 
     @classmethod
-    def of(cls, given: object) -> "Layers":
+    def of(cls, given: object) -> Layers:
         """A plugin's name, a format, a framed format, or a function that only decodes."""
         format = resolve("formats", given)
         if isinstance(format, Layers):

@@ -9,6 +9,8 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
+lazy from kpipe.librdkafka import handle_of, library  # ctypes is slow to import
+
 _FIRST_PATIENCE_SECONDS = 3.0
 _LONGEST_PATIENCE_SECONDS = 20.0
 
@@ -30,8 +32,6 @@ class Lifeline:
             self._remind()
 
     def _remind(self) -> None:
-        from kpipe.librdkafka import handle_of, library  # ctypes is slow to import
-
         if handle := handle_of(self._client):
             with suppress(OSError, AttributeError):  # a build that does not export it
                 library().rd_kafka_brokers_add(handle, self._servers.encode())

@@ -5,6 +5,7 @@ import os
 import sys
 from time import monotonic
 from typing import Self
+lazy import ctypes
 
 # At the default of a few hundred, the collector walks every record in flight again and again.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
@@ -71,7 +72,5 @@ def _set_malloc(name: str, value: int) -> None:
 
 def _ask_glibc(function: str, *arguments: int) -> None:
     if sys.platform == "linux":
-        import ctypes
-
         if call := getattr(ctypes.CDLL(None), function, None):  # musl lacks these
             call(*arguments)

@@ -85,7 +85,7 @@ def read_headers(message: Message) -> Sequence[Header]:
         # The client returns a list and sets an exception too. Python notices that in a call from
         # C, but not in a direct call that it has specialised.
         headers = call(message.headers)
-    except (SystemError, UnicodeDecodeError):
+    except SystemError, UnicodeDecodeError:
         # The client has cached a list with a hole in it, and reading that crashes the process.
         message.set_headers(headers := _UNREADABLE)
     if headers is _UNREADABLE:

@@ -4,7 +4,10 @@ import sys
 from collections.abc import Collection
 from decimal import Decimal
 from functools import cache, lru_cache
-from typing import Any, Protocol, get_args
+from typing import Any, Protocol, TypeAliasType, get_args
+
+lazy import msgspec
+lazy from pydantic_core import to_jsonable_python
 
 from kpipe.errors import ConfigError, describe
 from kpipe.masks import dump_unmasked, is_secret, refuse_secrets
@@ -64,12 +67,9 @@ def as_data(value: Any, native_types: Collection[type]) -> Any:
     cls: Any = type(value[0] if type(value) is list and value else value)
     if not is_model(cls):
         return value
-    import msgspec
 
     def from_pydantic(part: Any) -> Any:
         if not hasattr(part, "model_dump"):
-            from pydantic_core import to_jsonable_python
-
             if is_secret(part):
                 refuse_secrets(value)
                 refuse_secrets(part)  # in a container whose fields have no known names
@@ -82,5 +82,17 @@ def as_data(value: Any, native_types: Collection[type]) -> Any:
     return msgspec.to_builtins(value, builtin_types=native_types, str_keys=True, enc_hook=hook)
 
 
-def uses_pydantic(cls: Any) -> bool:
-    return hasattr(cls, "__pydantic_validator__") or any(map(uses_pydantic, get_args(cls)))
+def unaliased(hint: Any) -> Any:
+    """What a `type` statement stands for."""
+    while isinstance(hint, TypeAliasType):
+        hint = hint.__value__
+    return hint
+
+
+def uses_pydantic(cls: Any, within: tuple[Any, ...] = ()) -> bool:
+    if cls in within:  # an alias may name itself
+        return False
+    parts = [cls.__value__] if hasattr(cls, "__value__") else []
+    return hasattr(cls, "__pydantic_validator__") or any(
+        uses_pydantic(part, (*within, cls)) for part in (*parts, *get_args(cls))
+    )

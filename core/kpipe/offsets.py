@@ -33,7 +33,7 @@ class Position:
         """Whether the record at `offset` is settled."""
         return offset < self.offset or any(start <= offset < end for start, end in self.settled)
 
-    def including(self, ranges: Iterable[Range]) -> "Position":
+    def including(self, ranges: Iterable[Range]) -> Position:
         """This position with `ranges` settled too. They may overlap and come in any order."""
         merged = [(0, self.offset)]
         for start, end in sorted([*self.settled, *ranges]):

@@ -9,15 +9,12 @@ import copy
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from kpipe.errors import ConfigError, NotReady, Reject, Unavailable
 from kpipe.functions import check_function, is_async, name_of, trait
 from kpipe.hookspecs import hookimpl
 from kpipe.record import DROP, TOMBSTONE, Marker
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 Step = Callable[[Any], Any]
 
@@ -25,28 +22,28 @@ Step = Callable[[Any], Any]
 _PLAIN = frozenset({dict, list, tuple, str, bytes, int, float, bool, type(None), Marker})
 
 
-def filter(test: Callable[[Any], object]) -> Callable[[T], T | Marker]:
+def filter[T](test: Callable[[Any], object]) -> Callable[[T], T | Marker]:
     """Keeps the values that pass `test`."""
     return _around("filter", test, lambda value, passed: value if passed else DROP)
 
 
-def drop(test: Callable[[Any], object]) -> Callable[[T], T | Marker]:
+def drop[T](test: Callable[[Any], object]) -> Callable[[T], T | Marker]:
     """Drops the values that pass `test`."""
     return _around("drop", test, lambda value, passed: DROP if passed else value)
 
 
-def peek(fn: Callable[[Any], object]) -> Callable[[T], T]:
+def peek[T](fn: Callable[[Any], object]) -> Callable[[T], T]:
     """Calls `fn`, and passes the value on."""
     return _around("peek", fn, lambda value, _: value)
 
 
-def map(fn: Callable[[Any], U]) -> Callable[[Any], U]:
+def map[U](fn: Callable[[Any], U]) -> Callable[[Any], U]:
     """Replaces the value with what `fn` returns."""
     return _around("map", fn, _result)
 
 
 @overload
-def compose(first: Step, last: Callable[[Any], U], /) -> Callable[[Any], U]: ...
+def compose[U](first: Step, last: Callable[[Any], U], /) -> Callable[[Any], U]: ...
 @overload
 def compose(*steps: Step) -> Step: ...
 def compose(*steps: Step) -> Step:
@@ -87,7 +84,7 @@ def safe(fn: Step, *, fallback: Marker | Callable[[Exception], Any]) -> Step:
     return _named(step, f"safe({name_of(fn)})")
 
 
-def require_field(field: str) -> Callable[[T], T]:
+def require_field[T](field: str) -> Callable[[T], T]:
     """Raises `Reject` unless the value has `field`. A field that holds `None` counts."""
     name = _call_text("require_field", field)
 
@@ -99,7 +96,7 @@ def require_field(field: str) -> Callable[[T], T]:
     return _named(step, name, nonblocking=True, read_only=True)
 
 
-def rename(old: str, new: str) -> Callable[[T], T]:
+def rename[T](old: str, new: str) -> Callable[[T], T]:
     """Moves field `old`, if the value has it, to `new`."""
     name = _call_text("rename", old, new)
 
@@ -111,7 +108,7 @@ def rename(old: str, new: str) -> Callable[[T], T]:
     return _named(step, name, nonblocking=True)
 
 
-def remove_fields(*fields: str) -> Callable[[T], T]:
+def remove_fields[T](*fields: str) -> Callable[[T], T]:
     """Removes those of `fields` that the value has."""
     name = _call_text("remove_fields", *fields)
 
@@ -124,7 +121,7 @@ def remove_fields(*fields: str) -> Callable[[T], T]:
     return _named(step, name, nonblocking=True)
 
 
-def add_field(field: str, value: object) -> Callable[[T], T | Marker]:
+def add_field[T](field: str, value: object) -> Callable[[T], T | Marker]:
     """Sets `field` to `value`, or to what it returns if it is a function of the whole value."""
     name = _call_text("add_field", field)
     store = _storing(name, field)
@@ -137,7 +134,7 @@ def add_field(field: str, value: object) -> Callable[[T], T | Marker]:
     return _named(lambda target: store(target, copy.deepcopy(value)), name, nonblocking=True)
 
 
-def transform_field(field: str, fn: Step) -> Callable[[T], T | Marker]:
+def transform_field[T](field: str, fn: Step) -> Callable[[T], T | Marker]:
     """Replaces `field`, if the value has it, with `fn(field's value)`."""
     name = _call_text("transform_field", field)
     check_function(name, fn)
@@ -150,18 +147,18 @@ def transform_field(field: str, fn: Step) -> Callable[[T], T | Marker]:
     return _named(_joined(lambda value: field in _fields(name, value), finish, also=fn), name)
 
 
-def add_timestamp(field: str = "timestamp") -> Callable[[T], T | Marker]:
+def add_timestamp[T](field: str = "timestamp") -> Callable[[T], T | Marker]:
     """Sets `field` to the time now, in milliseconds since 1970."""
     name = _call_text("add_timestamp", field)
     return _named(add_field(field, lambda _: time.time_ns() // 1_000_000), name, nonblocking=True)
 
 
-def add_source(source: str = "kpipe", field: str = "source") -> Callable[[T], T | Marker]:
+def add_source[T](source: str = "kpipe", field: str = "source") -> Callable[[T], T | Marker]:
     """Sets `field` to `source`, a name for the service that handled the value."""
     return _named(add_field(field, source), _call_text("add_source", field))
 
 
-def mark_processed(field: str = "processed") -> Callable[[T], T | Marker]:
+def mark_processed[T](field: str = "processed") -> Callable[[T], T | Marker]:
     """Sets `field` to true."""
     return _named(add_field(field, True), _call_text("mark_processed", field))
 
@@ -220,7 +217,7 @@ def _joined(
     def plain(value: Any) -> Any:
         try:
             result = fn(value)
-        except (Unavailable, NotReady, ConfigError):
+        except Unavailable, NotReady, ConfigError:
             raise
         except caught as error:
             return recover and recover(error)
@@ -231,7 +228,7 @@ def _joined(
             result = fn(value)
             while type(result) not in _PLAIN and inspect.isawaitable(result):
                 result = await result
-        except (Unavailable, NotReady, ConfigError):
+        except Unavailable, NotReady, ConfigError:
             raise
         except caught as error:
             result = recover and recover(error)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+lazy import asyncio
 
 from kpipe import process
 from kpipe.errors import ConfigError
@@ -12,11 +12,7 @@ from kpipe.handle import Handle
 from kpipe.memory import RelaxedCollector, TrimmedHeap
 from kpipe.plan import Plan
 from kpipe.status import Metrics
-
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
-
-    from kpipe.engine.run import Run
+lazy from kpipe.engine.run import Run
 
 _starting = threading.Lock()
 
@@ -27,7 +23,7 @@ being_loaded: ContextVar[bool] = ContextVar("kpipe.pipeline.being_loaded", defau
 class Pipeline:
     """It runs once at a time, and may run again after it has stopped."""
 
-    _run: "Run | None" = None
+    _run: Run | None = None
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -41,10 +37,11 @@ class Pipeline:
         return f"<Pipeline {self.plan.name} of {self.plan.topics}>"
 
     def _launch(
-        self, loop: "AbstractEventLoop | None", until_caught_up: bool, owns_process: bool = False
-    ) -> "Run":
-        from kpipe.engine.run import Run  # with asyncio and the client, it is slow to import
-
+        self,
+        loop: asyncio.AbstractEventLoop | None,
+        until_caught_up: bool,
+        owns_process: bool = False,
+    ) -> Run:
         if being_loaded.get():
             raise ConfigError(
                 "This module runs its pipeline when it is imported. Put that call under "
@@ -100,8 +97,6 @@ class Pipeline:
 
     async def __aenter__(self) -> Handle:
         """Runs on this loop. It enters the lifespans, waits for no broker and takes no signal."""
-        import asyncio
-
         run = self._launch(asyncio.get_running_loop(), until_caught_up=False)
         try:
             await asyncio.wrap_future(run.clients_made)
@@ -116,8 +111,6 @@ class Pipeline:
         self, kind: object, raised: BaseException | None, traceback: object
     ) -> None:
         """Stops gracefully, and raises the error that stopped the pipeline, if one did."""
-        import asyncio
-
         if (run := self._run) is not None:
             run.desk.stop()
             await asyncio.wrap_future(run.finished)

@@ -1,17 +1,19 @@
 """Finds the installed plugins, and builds what they offer by name."""
 
-import inspect
 import logging
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+lazy import difflib
+lazy from importlib.metadata import entry_points  # slow to import
 
 import pluggy
 
 from kpipe import hookspecs
 from kpipe.errors import ConfigError, describe
+from kpipe.functions import signature_of
 
 log = logging.getLogger("kpipe")
 
@@ -62,7 +64,7 @@ class Plugins:
     def build(self, kind: str, name: str, /, **options: Any) -> Any:
         """Calls the factory. An unknown name or option is a `ConfigError`."""
         factory = self._find(kind, name).factory
-        signature = inspect.signature(factory)
+        signature = signature_of(factory)
         try:
             signature.bind(**options)
         except TypeError as error:
@@ -83,8 +85,6 @@ class Plugins:
         return found[0]
 
     def _advice(self, kind: str, name: str) -> str:
-        import difflib
-
         if extra := _EXTRAS.get((kind, name)):
             return f'The {extra} extra brings it: run pip install ".[{extra}]" in kpipe\'s folder.'
         if close := difflib.get_close_matches(name, self.names(kind), n=1):
@@ -119,8 +119,6 @@ def installed() -> Plugins:
 
 @lru_cache(maxsize=1)
 def _discover(search_path: tuple[str, ...]) -> Plugins:
-    from importlib.metadata import entry_points  # slow to import
-
     return Plugins((point.value, point.load) for point in entry_points(group="kpipe"))
 
 

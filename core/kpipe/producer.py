@@ -31,7 +31,7 @@ client_factory: ContextVar[Callable[[dict[str, Any]], Any] | None] = ContextVar(
 )
 """Makes the client of each producer that is entered in this context."""
 
-_entered_at: "WeakKeyDictionary[Producer, float]" = WeakKeyDictionary()
+_entered_at: WeakKeyDictionary[Producer, float] = WeakKeyDictionary()
 
 _BUSY_PAUSE_SECONDS = 0.002
 _IDLE_PAUSE_SECONDS = 0.1

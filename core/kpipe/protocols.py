@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 if TYPE_CHECKING:
     from kpipe.schemas import SchemaResolver
 
-T = TypeVar("T")
-T_contra = TypeVar("T_contra", contravariant=True)
 
 Report = Callable[[str, str | None], None]
 """`report(subject, problem)` logs a problem and shows it in health; `None` ends it."""
 
 
-class Format(Protocol[T]):
+class Format[T](Protocol):
     """Turns bytes into values and back, on any thread. It never sees a tombstone.
 
     Any exception but `Unavailable`, `NotReady` and `ConfigError` marks the record as bad. Optional
@@ -39,7 +37,7 @@ class Codec(Protocol):
     def encode(self, data: bytes, /) -> bytes: ...
 
 
-class Sink(Protocol[T_contra]):
+class Sink[T](Protocol):
     """A callable, plain or async, that is called concurrently. Returning confirms the record.
 
     A sink that is a context manager is entered before its first call and left after the last
@@ -59,7 +57,7 @@ class Sink(Protocol[T_contra]):
       `ConfigError`, and must connect to nothing.
     """
 
-    def __call__(self, item: T_contra, /) -> object: ...
+    def __call__(self, item: T, /) -> object: ...
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -75,7 +73,7 @@ class SinkContext:
     """The source's, with its codecs and model. `kpipe.layers.Layers.of(format)` takes it apart,
     and writes registry framing."""
     key_format: Format[Any] | None
-    registry: "SchemaResolver | None"
+    registry: SchemaResolver | None
     value_is: Literal["untouched", "seen", "replaced"]
     """`untouched`: no function had the decoded value, so `record.raw_value` is its encoding.
     `seen`: it is still that object, but a filter or peek could have changed it in place."""

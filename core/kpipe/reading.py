@@ -19,12 +19,12 @@ class Reading:
     key: Layers | None = None
     registry: SchemaResolver | None = None
 
-    def skipping(self, count: int) -> "Reading":
+    def skipping(self, count: int) -> Reading:
         if self.value.framed:
             raise _both()
         return replace(self, value=replace(self.value, skipped=count))
 
-    def with_registry(self, registry: SchemaResolver) -> "Reading":
+    def with_registry(self, registry: SchemaResolver) -> Reading:
         """It frames values in Avro, Protobuf or JSON, and keys in Avro or Protobuf."""
         value, key = self.value, self.key
         if self.registry is not None or value.framed:

@@ -3,13 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from enum import Enum
-from typing import Any, Final, Generic, TypeVar, overload
+from typing import Any, Final, overload
 
 from kpipe.errors import ConfigError, Reject
 from kpipe.message import Header, Message, PlainMessage, read_headers
-
-T_co = TypeVar("T_co", covariant=True)
-U = TypeVar("U")
 
 HeadersLike = Mapping[str, bytes | str | None] | Iterable[tuple[str, bytes | str | None]]
 Receipt = Callable[[BaseException | None], None]
@@ -41,7 +38,7 @@ class Headers(tuple[Header, ...]):
     __slots__ = ()
 
     @classmethod
-    def of(cls, headers: HeadersLike) -> "Headers":
+    def of(cls, headers: HeadersLike) -> Headers:
         """Checks pairs or a mapping. Text values become UTF-8."""
         pairs = headers.items() if isinstance(headers, Mapping) else headers
         return cls(_header(name, value) for name, value in pairs)
@@ -73,7 +70,7 @@ def _header(name: object, value: object) -> Header:
     raise Reject(f"header {name!r} must be bytes, text or None, not {type(value).__name__}")
 
 
-class Record(Generic[T_co]):
+class Record[T]:
     """A value with its key, headers and place. `replace` and `with_header` return copies."""
 
     # Everything but the value and key stays in the message until it is asked for.
@@ -81,7 +78,7 @@ class Record(Generic[T_co]):
 
     def __init__(
         self,
-        value: T_co,
+        value: T,
         key: Any = None,
         headers: HeadersLike = (),
         topic: str = "",
@@ -100,7 +97,7 @@ class Record(Generic[T_co]):
         self._output_index = 0
 
     @property
-    def value(self) -> T_co:
+    def value(self) -> T:
         return self._value
 
     @property
@@ -158,12 +155,12 @@ class Record(Generic[T_co]):
         return self._message.value()
 
     @overload
-    def replace(self, *, key: Any = ..., headers: HeadersLike = ...) -> "Record[T_co]": ...
+    def replace(self, *, key: Any = ..., headers: HeadersLike = ...) -> Record[T]: ...
     @overload
-    def replace(self, *, value: U, key: Any = ..., headers: HeadersLike = ...) -> "Record[U]": ...
+    def replace[U](self, *, value: U, key: Any = ..., headers: HeadersLike = ...) -> Record[U]: ...
     def replace(
         self, *, value: Any = _KEEP, key: Any = _KEEP, headers: HeadersLike = _KEEP
-    ) -> "Record[Any]":
+    ) -> Record[Any]:
         copy = record_of(self._message, self._value if value is _KEEP else value, self)
         copy._receipt = self._receipt
         copy._output_index = self._output_index
@@ -173,7 +170,7 @@ class Record(Generic[T_co]):
             copy._headers = Headers.of(headers)
         return copy
 
-    def with_header(self, name: str, value: bytes | str | None) -> "Record[T_co]":
+    def with_header(self, name: str, value: bytes | str | None) -> Record[T]:
         """A copy in which `name` has this one value."""
         others = [header for header in self.headers if header[0] != name]
         return self.replace(headers=[*others, (name, value)])
@@ -222,7 +219,7 @@ def time_of(millis: int | None) -> datetime | None:
         return None
 
 
-def record_of(message: Message, value: U, envelope: Record[Any] | None = None) -> Record[U]:
+def record_of[U](message: Message, value: U, envelope: Record[Any] | None = None) -> Record[U]:
     """`value` at the message's place, with the key and headers of `envelope` or the message."""
     record: Record[U] = object.__new__(Record)
     record._message = message

@@ -63,7 +63,7 @@ def is_exactly_once(route: Route) -> bool:
     return any(trait(sink, "offset_store") for sink in route.sinks())
 
 
-def replays(plan: Plan, selection: Selection) -> list["Replay"]:
+def replays(plan: Plan, selection: Selection) -> list[Replay]:
     """One for each route that has a dead-letter topic."""
     found = [Replay(plan, r, selection) for r in plan.routes if r.settings.dead_letter_topic]
     if not found:

@@ -5,7 +5,7 @@ import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import UnionType
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeAliasType, overload
 
 from kpipe import sources
 from kpipe.errors import ConfigError, describe
@@ -17,9 +17,8 @@ from kpipe.route_options import RouteOptions
 from kpipe.stream import Stream
 from kpipe.topics import TopicsLike
 
-T = TypeVar("T")
-RouteOf = Callable[[Stream[T]], Pipeline]
-Untyped = UnionType | None  # a union of models has no one class to carry on
+type RouteOf[T] = Callable[[Stream[T]], Pipeline]
+Untyped = UnionType | TypeAliasType | None  # these have no one class to carry on
 
 
 class _Ended(Pipeline):
@@ -86,7 +85,7 @@ class Multi(Pipeline, ConsumerOptions, RouteOptions):
         return make_plan(self._config, self._settings, self._drafts)
 
     @overload
-    def json(
+    def json[T](
         self, topic: TopicsLike, route: RouteOf[T], *, model: type[T], **options: Any
     ) -> Self: ...
     @overload
@@ -98,7 +97,7 @@ class Multi(Pipeline, ConsumerOptions, RouteOptions):
         return self._add(sources.json(topic, **options), route)
 
     @overload
-    def avro(
+    def avro[T](
         self, topic: TopicsLike, route: RouteOf[T], *, model: type[T], **options: Any
     ) -> Self: ...
     @overload
@@ -109,11 +108,11 @@ class Multi(Pipeline, ConsumerOptions, RouteOptions):
         return self._add(sources.avro(topic, **options), route)
 
     @overload
-    def protobuf(
+    def protobuf[T](
         self, topic: TopicsLike, route: RouteOf[T], *, model: type[T], **options: Any
     ) -> Self: ...
     @overload
-    def protobuf(
+    def protobuf[T](
         self, topic: TopicsLike, route: RouteOf[T], *, schema: type[T], **options: Any
     ) -> Self: ...
     @overload
@@ -124,7 +123,7 @@ class Multi(Pipeline, ConsumerOptions, RouteOptions):
         return self._add(sources.protobuf(topic, **options), route)
 
     @overload
-    def custom(
+    def custom[T](
         self, topic: TopicsLike, route: RouteOf[T], *, model: type[T], **options: Any
     ) -> Self: ...
     @overload

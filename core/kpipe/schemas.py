@@ -6,12 +6,10 @@ how a record names its own. `resolver.frame(format)` joins the two.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from kpipe.message import Header
 from kpipe.protocols import Format
-
-T = TypeVar("T")
 
 MessagePath = tuple[int, ...]
 """Which message of a Protobuf file: its position at each level of nesting. Otherwise empty."""
@@ -25,7 +23,7 @@ class Schema:
     """`AVRO`, `PROTOBUF` or `JSON`."""
     text: str
     """For Protobuf, either source text or a `FileDescriptorProto` in base64."""
-    references: tuple["Reference", ...] = ()
+    references: tuple[Reference, ...] = ()
     id: int | None = None
     guid: str | None = None
 
@@ -39,7 +37,7 @@ class Reference:
 
 
 @dataclass(frozen=True, slots=True)
-class Reader(Generic[T]):
+class Reader[T]:
     """Reads the bodies that one schema wrote. Any exception marks the record as bad."""
 
     decode: Callable[[bytes], T]
@@ -47,12 +45,12 @@ class Reader(Generic[T]):
     """The full name of a body's type. It takes the body because a schema may be a union."""
 
 
-Writer = Callable[[T], tuple[MessagePath, bytes]]
+type Writer[T] = Callable[[T], tuple[MessagePath, bytes]]
 """Turns a value into the path of its type and its body."""
 
 
 @runtime_checkable
-class SchemaFormat(Format[T], Protocol[T]):
+class SchemaFormat[T](Format[T], Protocol):
     """A format that can take its schemas from a registry.
 
     `reader` and `writer` are called once for each schema, on the resolver's thread, and may be
@@ -76,7 +74,7 @@ class SchemaFormat(Format[T], Protocol[T]):
 
 
 @runtime_checkable
-class FramedFormat(Protocol[T]):
+class FramedFormat[T](Protocol):
     """A format whose records name their schema, in their bytes or in a header.
 
     It never waits for the registry: until a schema is at hand, a call raises `NotReady`. An outage
@@ -88,7 +86,7 @@ class FramedFormat(Protocol[T]):
         """The format inside the frame."""
 
     @property
-    def resolver(self) -> "SchemaResolver": ...
+    def resolver(self) -> SchemaResolver: ...
 
     @property
     def nonblocking(self) -> bool: ...
@@ -122,7 +120,7 @@ class SchemaResolver(Protocol):
     pipelines, and must also work without being entered.
     """
 
-    def frame(
+    def frame[T](
         self,
         format: Format[T],
         /,

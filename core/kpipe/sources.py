@@ -3,7 +3,7 @@
 import builtins
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from kpipe.errors import ConfigError
 from kpipe.layers import Layers, codecs_of, registry_of
@@ -15,7 +15,6 @@ from kpipe.schemas import FramedFormat, SchemaResolver
 from kpipe.stream import Stream
 from kpipe.topics import Topics, TopicsLike
 
-T = TypeVar("T")
 Config = Mapping[str, Any] | None
 AnyFormat = str | Format[Any] | FramedFormat[Any] | Callable[[builtins.bytes], Any]
 
@@ -37,7 +36,7 @@ class AvroOptions(Options, total=False):
 
 
 @overload
-def json(
+def json[T](
     topics: TopicsLike, config: Config = None, *, model: type[T], **options: Unpack[Options]
 ) -> Stream[T]: ...
 @overload
@@ -64,7 +63,7 @@ def bytes(
 
 
 @overload
-def avro(
+def avro[T](
     topics: TopicsLike, config: Config = None, *, model: type[T], **options: Unpack[AvroOptions]
 ) -> Stream[T]: ...
 @overload
@@ -88,7 +87,7 @@ def avro(
 
 
 @overload
-def protobuf(
+def protobuf[T](
     topics: TopicsLike,
     config: Config = None,
     *,
@@ -97,7 +96,7 @@ def protobuf(
     **options: Unpack[Options],
 ) -> Stream[T]: ...
 @overload
-def protobuf(
+def protobuf[T](
     topics: TopicsLike, config: Config = None, *, schema: type[T], **options: Unpack[Options]
 ) -> Stream[T]: ...
 @overload
@@ -117,7 +116,7 @@ def protobuf(
 
 
 @overload
-def custom(
+def custom[T](
     topics: TopicsLike,
     config: Config = None,
     *,
@@ -126,7 +125,7 @@ def custom(
     **options: Unpack[Options],
 ) -> Stream[T]: ...
 @overload
-def custom(
+def custom[T](
     topics: TopicsLike,
     config: Config = None,
     *,

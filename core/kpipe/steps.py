@@ -37,7 +37,7 @@ class Step:
     name: str
     takes_record: bool = False
     nonblocking: bool = False
-    branches: Mapping[Hashable, Sequence["Step"]] = field(default_factory=dict)
+    branches: Mapping[Hashable, Sequence[Step]] = field(default_factory=dict)
     batch_size: int = 0
     batch_max_age: float = 0.0
     takes_message: bool = False  # as a second argument; only for a nonblocking step

@@ -4,7 +4,7 @@ import copy
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
-from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, overload
+from typing import Any, Literal, Self, overload
 
 from kpipe import terminals
 from kpipe.arguments import Duration, positive_count
@@ -26,19 +26,16 @@ from kpipe.steps import FILTER, FILTER_MAP, FLAT_MAP, MAP, PEEK, WHEN, Step, use
 from kpipe.terminals import Sinks, SinkSpec
 from kpipe.topics import Topics
 
-T = TypeVar("T")
-U = TypeVar("U")
-
-Output: TypeAlias = Record[U] | Marker | U
+type Output[U] = Record[U] | Marker | U
 # mypy cannot solve U in `Record[U] | U`, so a function that returns records has its own overloads.
-RecordOutput: TypeAlias = Record[U] | Marker
-RecordOutputs: TypeAlias = Iterable[RecordOutput[U]] | AsyncIterable[RecordOutput[U]]
-Outputs: TypeAlias = Iterable[Output[U]] | AsyncIterable[Output[U]]
+type RecordOutput[U] = Record[U] | Marker
+type RecordOutputs[U] = Iterable[RecordOutput[U]] | AsyncIterable[RecordOutput[U]]
+type Outputs[U] = Iterable[Output[U]] | AsyncIterable[Output[U]]
 BatchReport = BatchResult | Awaitable[BatchResult | None] | None
 Yes = Literal[True]
 
 
-class Stream(ConsumerOptions, RouteOptions, Generic[T]):
+class Stream[T](ConsumerOptions, RouteOptions):
     """Immutable: every method returns a new stream, and a terminal returns a `Pipeline`.
 
     Any function may be plain or async, runs concurrently with itself, and must be thread-safe. It
@@ -55,7 +52,7 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
     def __repr__(self) -> str:
         return f"<Stream of {self._topics}: {', '.join(step.name for step in self._steps)}>"
 
-    def _then(self, step: Step) -> "Stream[Any]":
+    def _then(self, step: Step) -> Stream[Any]:
         longer = copy.copy(self)
         longer._steps = (*self._steps, step)
         return longer
@@ -75,28 +72,28 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
 
     def _then_call(
         self, kind: int, method: str, fn: Any, record: bool, /, **options: Any
-    ) -> "Stream[Any]":
+    ) -> Stream[Any]:
         return self._then(user_step(kind, method, resolve("operators", fn, **options), record))
 
     @overload
-    def pipe(self, fn: Callable[[T], Awaitable[Output[U]]]) -> "Stream[U]": ...
+    def pipe[U](self, fn: Callable[[T], Awaitable[Output[U]]]) -> Stream[U]: ...
     @overload
-    def pipe(self, fn: Callable[[T], Output[U]]) -> "Stream[U]": ...
+    def pipe[U](self, fn: Callable[[T], Output[U]]) -> Stream[U]: ...
     @overload
-    def pipe(
+    def pipe[U](
         self, fn: Callable[[Record[T]], Awaitable[RecordOutput[U]]], *, record: Yes
-    ) -> "Stream[U]": ...
+    ) -> Stream[U]: ...
     @overload
-    def pipe(self, fn: Callable[[Record[T]], RecordOutput[U]], *, record: Yes) -> "Stream[U]": ...
+    def pipe[U](self, fn: Callable[[Record[T]], RecordOutput[U]], *, record: Yes) -> Stream[U]: ...
     @overload
-    def pipe(
+    def pipe[U](
         self, fn: Callable[[Record[T]], Awaitable[Output[U]]], *, record: Yes
-    ) -> "Stream[U]": ...
+    ) -> Stream[U]: ...
     @overload
-    def pipe(self, fn: Callable[[Record[T]], Output[U]], *, record: Yes) -> "Stream[U]": ...
+    def pipe[U](self, fn: Callable[[Record[T]], Output[U]], *, record: Yes) -> Stream[U]: ...
     @overload
-    def pipe(self, fn: str, **options: Any) -> "Stream[Any]": ...
-    def pipe(self, fn: Any, *, record: bool = False, **options: Any) -> "Stream[Any]":
+    def pipe(self, fn: str, **options: Any) -> Stream[Any]: ...
+    def pipe(self, fn: Any, *, record: bool = False, **options: Any) -> Stream[Any]:
         """Goes on with what `fn` returns: a value, `kpipe.DROP` or `kpipe.TOMBSTONE`.
 
         Turning a value into `None` rejects the record. A name stands for a plugin's operator.
@@ -104,91 +101,91 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
         return self._then_call(MAP, "pipe", fn, record, **options)
 
     @overload
-    def filter(self, fn: Callable[[T], object]) -> "Stream[T]": ...
+    def filter(self, fn: Callable[[T], object]) -> Stream[T]: ...
     @overload
-    def filter(self, fn: Callable[[Record[T]], object], *, record: Yes) -> "Stream[T]": ...
-    def filter(self, fn: Any, *, record: bool = False) -> "Stream[T]":
+    def filter(self, fn: Callable[[Record[T]], object], *, record: Yes) -> Stream[T]: ...
+    def filter(self, fn: Any, *, record: bool = False) -> Stream[T]:
         """Keeps the records for which `fn` is true. The others settle as filtered."""
         return self._then_call(FILTER, "filter", fn, record)
 
     @overload
-    def filter_map(self, fn: Callable[[T], Awaitable[Output[U] | None]]) -> "Stream[U]": ...
+    def filter_map[U](self, fn: Callable[[T], Awaitable[Output[U] | None]]) -> Stream[U]: ...
     @overload
-    def filter_map(self, fn: Callable[[T], Output[U] | None]) -> "Stream[U]": ...
+    def filter_map[U](self, fn: Callable[[T], Output[U] | None]) -> Stream[U]: ...
     @overload
-    def filter_map(
+    def filter_map[U](
         self, fn: Callable[[Record[T]], Awaitable[RecordOutput[U] | None]], *, record: Yes
-    ) -> "Stream[U]": ...
+    ) -> Stream[U]: ...
     @overload
-    def filter_map(
+    def filter_map[U](
         self, fn: Callable[[Record[T]], RecordOutput[U] | None], *, record: Yes
-    ) -> "Stream[U]": ...
+    ) -> Stream[U]: ...
     @overload
-    def filter_map(
+    def filter_map[U](
         self, fn: Callable[[Record[T]], Awaitable[Output[U] | None]], *, record: Yes
-    ) -> "Stream[U]": ...
+    ) -> Stream[U]: ...
     @overload
-    def filter_map(
+    def filter_map[U](
         self, fn: Callable[[Record[T]], Output[U] | None], *, record: Yes
-    ) -> "Stream[U]": ...
-    def filter_map(self, fn: Any, *, record: bool = False) -> "Stream[Any]":
+    ) -> Stream[U]: ...
+    def filter_map(self, fn: Any, *, record: bool = False) -> Stream[Any]:
         """As `pipe`, but `None` filters the record."""
         return self._then_call(FILTER_MAP, "filter_map", fn, record)
 
     @overload
-    def flat_map(self, fn: Callable[[T], Outputs[U] | Awaitable[Outputs[U]]]) -> "Stream[U]": ...
+    def flat_map[U](self, fn: Callable[[T], Outputs[U] | Awaitable[Outputs[U]]]) -> Stream[U]: ...
     @overload
-    def flat_map(
+    def flat_map[U](
         self,
         fn: Callable[[Record[T]], RecordOutputs[U] | Awaitable[RecordOutputs[U]]],
         *,
         record: Yes,
-    ) -> "Stream[U]": ...
+    ) -> Stream[U]: ...
     @overload
-    def flat_map(
+    def flat_map[U](
         self, fn: Callable[[Record[T]], Outputs[U] | Awaitable[Outputs[U]]], *, record: Yes
-    ) -> "Stream[U]": ...
-    def flat_map(self, fn: Any, *, record: bool = False) -> "Stream[Any]":
+    ) -> Stream[U]: ...
+    def flat_map(self, fn: Any, *, record: bool = False) -> Stream[Any]:
         """Goes on with each output in turn. The input settles once they all have, and is retried or
         dead-lettered whole. No output means filtered."""
         return self._then_call(FLAT_MAP, "flat_map", fn, record)
 
     @overload
-    def peek(self, fn: Callable[[T], object]) -> "Stream[T]": ...
+    def peek(self, fn: Callable[[T], object]) -> Stream[T]: ...
     @overload
-    def peek(self, fn: Callable[[Record[T]], object], *, record: Yes) -> "Stream[T]": ...
-    def peek(self, fn: Any, *, record: bool = False) -> "Stream[T]":
+    def peek(self, fn: Callable[[Record[T]], object], *, record: Yes) -> Stream[T]: ...
+    def peek(self, fn: Any, *, record: bool = False) -> Stream[T]:
         """Calls `fn` and goes on with the same value. If it raises, the record fails."""
         return self._then_call(PEEK, "peek", fn, record)
 
     @overload
-    def when(
+    def when[U](
         self,
         test: Callable[[T], object],
         if_true: Callable[[T], Awaitable[Output[U]] | Output[U]],
         if_false: Callable[[T], Awaitable[Output[U]] | Output[U]] | None = None,
-    ) -> "Stream[U]": ...
+    ) -> Stream[U]: ...
     @overload
-    def when(
+    def when[U](
         self,
         test: Callable[[Record[T]], object],
         if_true: Callable[[Record[T]], Awaitable[RecordOutput[U]] | RecordOutput[U]],
         if_false: Callable[[Record[T]], Awaitable[RecordOutput[U]] | RecordOutput[U]] | None = None,
         *,
         record: Yes,
-    ) -> "Stream[U]": ...
+    ) -> Stream[U]: ...
     @overload
-    def when(
+    def when[U](
         self,
         test: Callable[[Record[T]], object],
         if_true: Callable[[Record[T]], Awaitable[Output[U]] | Output[U]],
         if_false: Callable[[Record[T]], Awaitable[Output[U]] | Output[U]] | None = None,
         *,
         record: Yes,
-    ) -> "Stream[U]": ...
+    ) -> Stream[U]: ...
     def when(
         self, test: Any, if_true: Any, if_false: Any = None, *, record: bool = False
-    ) -> "Stream[Any]":
+    ) -> Stream[Any]:
         """Pipes through `if_true` or `if_false`. With no `if_false`, those values are kept."""
         branches: Any = {
             True: [user_step(MAP, "when", if_true, record)],
@@ -202,7 +199,7 @@ class Stream(ConsumerOptions, RouteOptions, Generic[T]):
         *,
         lifetime: Lifetime = "consumer",
         factory: Callable[[Any], object] | None = None,
-    ) -> "Stream[T]":
+    ) -> Stream[T]:
         """Wraps everything after it: `middleware(record, call_next)` calls `call_next(record)`, or
         awaits it if it is async. A record that does not get through counts as filtered.
 

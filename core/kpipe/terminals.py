@@ -56,7 +56,7 @@ class Sinks:
 
     def build(self, context: SinkContext, manual_completion: bool) -> Step:
         steps = [_build(spec, context, manual_completion) for spec in self.specs]
-        if manual_completion and not any(map(_completes_by_hand, self.specs, steps)):
+        if manual_completion and not any(map(_completes_by_hand, self.specs, steps, strict=True)):
             raise ConfigError(
                 "with_manual_completion() needs a sink that is given single records to complete: "
                 "to_custom(fn, record=True). Batch sinks and plugins confirm records themselves."

@@ -20,7 +20,7 @@ class Topics:
     patterns: tuple[re.Pattern[str], ...] = ()
 
     @classmethod
-    def of(cls, given: TopicsLike) -> "Topics":
+    def of(cls, given: TopicsLike) -> Topics:
         if isinstance(given, Mapping):
             raise ConfigError("A source takes its topics first, and then its config.")
         several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
@@ -32,7 +32,7 @@ class Topics:
         return cls(tuple(dict.fromkeys(names)), tuple(patterns))
 
     @classmethod
-    def union(cls, parts: Sequence["Topics"]) -> "Topics":
+    def union(cls, parts: Sequence[Topics]) -> Topics:
         names = tuple(name for part in parts for name in part.names)
         return cls(names, tuple(pattern for part in parts for pattern in part.patterns))
 

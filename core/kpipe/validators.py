@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, get_origin
 
+lazy import msgspec
+lazy import pydantic
+
 from kpipe.errors import Reject
 
 _MOST_ERRORS_SHOWN = 5
@@ -20,8 +23,6 @@ def _invalid(cls: Any, fault: object) -> Reject:
 
 class MsgspecModel:
     def __init__(self, cls: Any) -> None:
-        import msgspec
-
         msgspec.json.schema(cls)  # refuses a class that no data could ever match
         self.cls, self._error, self._bad_json = cls, msgspec.ValidationError, msgspec.DecodeError
         self._convert: Any = msgspec.convert
@@ -85,8 +86,11 @@ def _default_setter(description: Any) -> Callable[[Any], Any] | None:
                 own.update({name: getattr(value, name) for name in names})  # type: ignore[union-attr]
             for name in leading:
                 visit(getattr(value, name))
-        elif isinstance(value, (list, tuple, set, frozenset, dict)):
-            for part in value.values() if isinstance(value, dict) else value:
+        elif isinstance(value, (dict, frozendict)):
+            for part in value.values():
+                visit(part)
+        elif isinstance(value, (list, tuple, set, frozenset)):
+            for part in value:
                 visit(part)
         return value
 
@@ -102,8 +106,6 @@ class PydanticModel:
     """The model's own rules hold, except that `true` is never taken for the number 1."""
 
     def __init__(self, cls: Any) -> None:
-        import pydantic
-
         self.cls, self._error = cls, pydantic.ValidationError
         self._adapter: Any = pydantic.TypeAdapter(cls)
         self._adapter.rebuild(raise_errors=True)

@@ -1,5 +1,5 @@
 # Built from the repository's root.
-FROM python:3.12-slim
+FROM python:3.15-slim
 COPY . /kpipe
 RUN pip install --no-cache-dir "/kpipe[otel]"
 USER 65534

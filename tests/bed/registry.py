@@ -2,8 +2,6 @@
 
 import json
 import re
-import shutil
-import subprocess
 import tarfile
 import tempfile
 import threading
@@ -15,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from tests.bed.jars import KafkaUnavailable, find_java
+from tests.bed.jars import find_java, maven
 from tests.bed.kafka import QUICK_START_FLAGS
 from tests.bed.server import Server
 from tests.bed.waiting import wait_until
@@ -29,18 +27,13 @@ def maven_artifact(coordinates):
     with FileLock(f"{folder}.lock"):
         if folder.exists():
             return folder
-        if not shutil.which("mvn"):
-            raise KafkaUnavailable(f"{coordinates} needs Maven (Debian: apt install maven)")
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             fetched = Path(scratch, "fetched")
-            goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy"
             options = [f"-Dartifact={coordinates}", f"-DoutputDirectory={fetched}"]
-            result = subprocess.run(["mvn", "-B", "-q", goal, *options], cwd=scratch)
-            if result.returncode:
-                raise KafkaUnavailable(f"Maven could not fetch {coordinates}")
+            maven(coordinates, "copy", *options, cwd=scratch)
             for archive in fetched.glob("*.tar.gz"):
                 with tarfile.open(archive) as tar:
-                    tar.extractall(fetched, filter="data")
+                    tar.extractall(fetched)
                 archive.unlink()
             return fetched.rename(folder)
 

@@ -20,7 +20,7 @@ def wait_until(condition, timeout=30):
 def _describe(condition):
     try:
         return inspect.getsource(condition).strip()
-    except (OSError, TypeError):
+    except OSError, TypeError:
         return repr(condition)
 
 

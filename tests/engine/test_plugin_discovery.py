@@ -105,7 +105,7 @@ def test_misspelt_name_or_option_is_answered_with_the_right_one(install):
 )
 def test_missing_name_says_which_extra_brings_it(monkeypatch, tmp_path, extra, use):
     base = importlib.metadata.distribution("kpipe").entry_points
-    monkeypatch.setattr(importlib.metadata, "entry_points", base.select)
+    monkeypatch.setattr("kpipe.plugins.entry_points", base.select)
     monkeypatch.syspath_prepend(tmp_path)  # plugins are looked up once for each search path
     with pytest.raises(kpipe.ConfigError, match=rf"\.\[{extra}\]"):
         use()

@@ -31,7 +31,7 @@ AVRO_JSON = SHARED | {"note": {"string": "żółw"}, "at": -1000, "total": "\xfe
 def avro_tools():
     try:
         # Not 1.12.0, which narrows a nested double to a float.
-        [jar] = maven_artifact("org.apache.avro:avro-tools:1.12.1").glob("*.jar")
+        [jar] = maven_artifact("org.apache.avro:avro-tools:1.12.2").glob("*.jar")
         java = [find_java(), *QUICK_START_FLAGS, "-jar", jar]
     except KafkaUnavailable as error:
         pytest.skip(str(error))

@@ -4,21 +4,15 @@ those, and an empty index on loopback that notes what it is asked for."""
 import itertools
 import shutil
 import threading
-from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.bed.postgres import PostgresUnavailable, given_or_started
 from tests.bed.registry import StandInRegistry
-from tests.install import pythons
 from tests.install.declared import CORE, PLUGINS, ROOT, libraries
 from tests.install.repository import commit_all
 from tests.install.venvs import Venv
-
-
-def pytest_report_header():
-    return [f"{age}: {python}" for age, python in pythons.chosen().items()]
 
 
 @pytest.fixture(scope="session")
@@ -33,14 +27,10 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def library_wheels(tmp_path_factory):
-    @cache
-    def for_python(python):
-        folder = tmp_path_factory.mktemp("libraries")
-        wanted = libraries(CORE, *PLUGINS.values()) + CORE["build-system"]["requires"]
-        Venv(folder / "venv", python, "pip").pip("wheel", "-w", folder / "wheels", *wanted)
-        return folder / "wheels"
-
-    return for_python
+    folder = tmp_path_factory.mktemp("libraries")
+    wanted = libraries(CORE, *PLUGINS.values()) + CORE["build-system"]["requires"]
+    Venv(folder / "venv", "pip").pip("wheel", "-w", folder / "wheels", *wanted)
+    return folder / "wheels"
 
 
 @pytest.fixture
@@ -67,9 +57,8 @@ def new_venv(tmp_path, library_wheels, empty_index):
     """The environments of one test share the installers' caches, which start empty."""
     numbers = itertools.count()
 
-    def make(installer, age):
-        python = pythons.chosen()[age]
-        wheels = str(library_wheels(python))
+    def make(installer):
+        wheels = str(library_wheels)
         variables = {
             "PIP_CACHE_DIR": str(tmp_path / "pip-cache"),
             "PIP_CONFIG_FILE": "/dev/null",
@@ -84,7 +73,7 @@ def new_venv(tmp_path, library_wheels, empty_index):
             "UV_INDEX": empty_index,
             "UV_NO_CONFIG": "1",
         }
-        return Venv(tmp_path / f"venv-{next(numbers)}", python, installer, variables)
+        return Venv(tmp_path / f"venv-{next(numbers)}", installer, variables)
 
     yield make
     shutil.rmtree(tmp_path)  # hundreds of megabytes

@@ -10,7 +10,7 @@ def names(*projects):
 
 
 def test_the_base_install_runs_the_demo_and_has_no_optional_library(new_venv, source):
-    venv = new_venv("pip", "newest")
+    venv = new_venv("pip")
     venv.pip("install", ".", cwd=source)
 
     assert "nothing lost: 300 of 300" in venv.kpipe("demo", "--orders", "300")
@@ -21,7 +21,7 @@ def test_the_base_install_runs_the_demo_and_has_no_optional_library(new_venv, so
 
 @pytest.mark.parametrize("extra", EXTRAS)
 def test_an_extra_does_its_job_alone(new_venv, source, servers_for, extra):
-    venv = new_venv("uv", "newest")
+    venv = new_venv("uv")
     venv.pip("install", f".[{extra}]", cwd=source)
 
     venv.do_jobs(extra, **servers_for(extra))
@@ -30,7 +30,7 @@ def test_an_extra_does_its_job_alone(new_venv, source, servers_for, extra):
 
 
 def test_every_job_works_on_the_lowest_versions_declared(new_venv, source, servers_for):
-    venv = new_venv("uv", "oldest")
+    venv = new_venv("uv")
     wanted = libraries(CORE, *PLUGINS.values())
     options = ["--python", venv.python, "--resolution", "lowest-direct"]
     run(UV, "pip", "install", *options, *wanted, cwd=venv.folder)

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -28,16 +29,16 @@ def run(*command, cwd, variables=None, timeout=None):
 
 
 class Venv:
-    """`installer` is "uv", or "pip" for the pip that comes with that Python."""
+    """`installer` is "uv", or "pip" for the pip that comes with Python."""
 
-    def __init__(self, folder, python, installer, variables=None):
+    def __init__(self, folder, installer, variables=None):
         self.folder, self.variables = folder, variables or {}
         self.python = folder / "bin" / "python"
         if installer == "pip":
-            run(python.path, "-m", "venv", folder, cwd=folder.parent)
+            run(sys.executable, "-m", "venv", folder, cwd=folder.parent)
             self._pip = [self.python, "-m", "pip"]
         else:
-            run(UV, "venv", "--python", python.path, folder, cwd=folder.parent)
+            run(UV, "venv", "--python", sys.executable, folder, cwd=folder.parent)
             self._pip = [UV, "pip"]
 
     def pip(self, *arguments, cwd=None, **variables):

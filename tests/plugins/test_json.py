@@ -56,6 +56,13 @@ def test_lenient_mode_keeps_nan_and_infinity(value):
     assert repr(json.loads(LENIENT.encode(value))) == repr(value)
 
 
+def test_a_frozendict_is_written_as_a_dict_is():
+    assert JSON.encode(frozendict(a=2**70)) == b'{"a":%d}' % 2**70
+    assert LENIENT.encode([frozendict(a=float("nan"))]) == b'[{"a":NaN}]'
+    with pytest.raises(kpipe.Reject, match="nan"):
+        JSON.encode(frozendict(a=float("nan")))
+
+
 @pytest.mark.parametrize("number", [2**64 - 1, 2**64, -(2**63), -(2**63) - 1, 10**400])
 @pytest.mark.parametrize(
     "form", ["%d", "[%d]", "[1,%d]", '{"a":%d}', '[" 1111111111111111111111",%d]']

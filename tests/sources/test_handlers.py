@@ -81,7 +81,7 @@ def test_a_field_chooses_and_an_annotation_gives_the_type(kafka, topic_of):
     events = [{"type": "order.created", "id": 1}, {"type": ["x"]}, 7, {"type": 2, "id": 2}]
     calls = []
 
-    async def on_created(record: "kpipe.Record[Created]"):
+    async def on_created(record: kpipe.Record[Created]):
         calls.append((record.offset, record.value))
 
     def note(record):
@@ -141,7 +141,7 @@ def test_a_handler_is_retried_and_a_tombstone_reaches_none(kafka, topic_of):
     assert ["on_tombstone" in error for error in errors] == [True]
 
 
-def unresolved(event: "Missing"): ...  # noqa: F821
+def unresolved(event: Missing): ...  # noqa: F821
 
 
 @pytest.mark.parametrize(

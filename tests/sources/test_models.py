@@ -94,7 +94,7 @@ def test_a_model_written_as_json_has_its_own_fields_only(kafka, topic_of, model)
 @dataclass
 class Tree:
     name: str = "leaf"
-    children: "dict[str, list[Tree | None]] | None" = None
+    children: dict[str, list[Tree | None]] | None = None
 
 
 class Forest(msgspec.Struct):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any, Literal, Never
+lazy import asyncio
 
 from kpipe.applications.handlers import Handler, parsed, send_logs_to, watched_by
 from kpipe.applications.setting_keys import with_tombstones
@@ -21,6 +22,7 @@ from kpipe.plugins import resolve
 from kpipe.record import Record
 from kpipe.status import Metrics
 from kpipe.topics import TopicsLike
+lazy from kpipe.applications.supervisor import Supervisor
 
 ExceptionHandler = Callable[[PipelineError, Handler], object]
 
@@ -135,8 +137,6 @@ class App:
         A handler that fails stays stopped while the others go on, and at the end this raises
         `PipelineError`. SIGINT and SIGTERM drain them all; a second signal kills them.
         """
-        from kpipe.applications.supervisor import Supervisor
-
         if not self._handlers:
             raise ConfigError("The application has no handler. Add one with register().")
         for handler in self._handlers.values():
@@ -185,7 +185,7 @@ class App:
             return
         try:
             if inspect.iscoroutine(result := self._exception_handler(error, handler)):
-                import_module("asyncio").run(result)
+                asyncio.run(result)
         except Exception:
             logger.exception("exception_handler raised, which changes nothing.")
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from kpipe import operators, terminals
 from kpipe.applications.keywords import fitted, nearest
@@ -19,7 +19,6 @@ from kpipe.terminals import SinkSpec
 
 log = logging.getLogger("kpipe")
 
-F = TypeVar("F", bound=Callable[..., Any])
 Fallback = Marker | Callable[[Exception], Any]
 SinkLike = str | SinkSpec | Callable[[Any], object]
 
@@ -65,12 +64,16 @@ class Entries:
     def stats(self) -> dict[str, EntryStats]:
         return {name: entry.meter.stats() for name, entry in sorted(self._entries.copy().items())}
 
-    def register(self, name: str, fn: F, *, record: bool = False, replace: bool = False) -> F:
+    def register[F: Callable[..., Any]](
+        self, name: str, fn: F, *, record: bool = False, replace: bool = False
+    ) -> F:
         """Adds a function, which with `record` is given a `Record`. Returns it unchanged."""
         self._add({name: self._fixed(name, fn, record)}, replace)
         return fn
 
-    def register_factory(self, name: str, factory: F, *, replace: bool = False) -> F:
+    def register_factory[F: Callable[..., Any]](
+        self, name: str, factory: F, *, replace: bool = False
+    ) -> F:
         """Adds a function that takes options and makes the entry, once for each look-up."""
         if not callable(factory):
             raise ConfigError(f"The factory {name!r} is a {type(factory).__name__}, not callable.")

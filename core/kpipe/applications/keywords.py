@@ -3,10 +3,12 @@
 import difflib
 import inspect
 import re
+from annotationlib import Format
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from kpipe.errors import ConfigError
+from kpipe.models import unaliased
 
 _TRUTHS = {"true": True, "false": False}
 
@@ -28,7 +30,7 @@ def refuse_unknown(given: Collection[str], known: Collection[str], what: str = "
 def fitted(fn: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:
     """Refuses options that `fn` lacks or misses. Text becomes a number or a truth value where the
     annotation asks for one, as the environment holds nothing else."""
-    parameters = inspect.signature(fn).parameters.values()
+    parameters = inspect.signature(fn, annotation_format=Format.FORWARDREF).parameters.values()
     named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     if not any(p.kind == p.VAR_KEYWORD for p in parameters):
         refuse_unknown(options, named, "option")
@@ -42,6 +44,7 @@ def fitted(fn: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]
 
 
 def converted(name: str, value: Any, annotation: object) -> Any:
+    annotation = unaliased(annotation)
     types = set(re.findall(r"\w+", str(annotation)))
     if annotation is bool and not isinstance(value, bool):
         value = str(value)
@@ -53,7 +56,7 @@ def converted(name: str, value: Any, annotation: object) -> Any:
         if "float" in types:
             return float(value)
         return int(value) if "int" in types else value
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         wanted = "a number" if "float" in types else "a whole number"
         wanted = "true or false" if "bool" in types else wanted
         raise ConfigError(f"{name} must be {wanted}.") from None

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
+lazy import asyncio
 
 from kpipe.applications import children
 from kpipe.errors import describe
@@ -27,8 +28,6 @@ def _outcome(fn: Callable[[Any], Any], question: bytes) -> bytes:
     try:
         result = fn(pickle.loads(question))
         if inspect.iscoroutine(result):
-            import asyncio
-
             result = asyncio.run(result)
         elif inspect.isgenerator(result):
             result = list(result)

@@ -13,15 +13,12 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.util import Finalize
 from queue import SimpleQueue
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 from kpipe.applications import children, pool_member
 from kpipe.arguments import positive_count
 from kpipe.errors import ConfigError, describe
 from kpipe.functions import check_function, name_of, trait
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 _EXIT_SECONDS = 1.0
 
@@ -31,12 +28,12 @@ class ProcessDied(Exception):
 
 
 @overload
-def in_process(
+def in_process[T, U](
     fn: Callable[[T], Awaitable[U]], *, workers: int | None = None
-) -> "InProcess[T, U]": ...
+) -> InProcess[T, U]: ...
 @overload
-def in_process(fn: Callable[[T], U], *, workers: int | None = None) -> "InProcess[T, U]": ...
-def in_process(fn: Callable[[Any], Any], *, workers: int | None = None) -> "InProcess[Any, Any]":
+def in_process[T, U](fn: Callable[[T], U], *, workers: int | None = None) -> InProcess[T, U]: ...
+def in_process(fn: Callable[[Any], Any], *, workers: int | None = None) -> InProcess[Any, Any]:
     """A step that runs `fn` on `workers` processes, by default one for each core. Order holds.
 
     `fn` must be importable, and what it takes and returns is pickled. A process that dies fails
@@ -58,7 +55,7 @@ def _cores() -> int:
     return len(allowed(0)) if allowed else os.cpu_count() or 1
 
 
-class InProcess(Generic[T, U]):
+class InProcess[T, U]:
     """A call blocks its thread. The processes live while a run, or a `with` block, is in it."""
 
     def __init__(self, fn: Callable[[T], U], workers: int) -> None:
@@ -109,7 +106,7 @@ class _Member:
             if question is not None:
                 self.line.send_bytes(question)
             return self.line.recv_bytes()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.process.join(_EXIT_SECONDS)
             how = children.describe_exit(self.process.exitcode)
             self.end()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any
 
 from kpipe.applications.entries import Entries, Outlets, SinkEntries, SinkLike, join
 from kpipe.applications.entry_log import EntryLog
@@ -11,8 +11,9 @@ from kpipe.instruments import Instrument
 from kpipe.options import ClientFactory, ConsumerOptions
 from kpipe.pipeline import Pipeline
 from kpipe.stream import Stream
+lazy from kpipe.applications.environment import pipeline_from_environment
+lazy from kpipe.applications.toml_file import pipeline_from_file
 
-Builder = TypeVar("Builder", bound=ConsumerOptions)
 StepLike = str | Callable[[Any], Any]
 
 
@@ -59,17 +60,13 @@ class Registry:
 
     def from_file(self, path: str | PathLike[str]) -> Pipeline:
         """Builds what a TOML file describes, with this registry's names."""
-        from kpipe.applications.toml_file import pipeline_from_file
-
         return pipeline_from_file(path, self)
 
     def from_environment(self) -> Pipeline:
         """Builds what `KAFKA_TOPIC`, `PROCESSOR_PIPELINE` and their like describe."""
-        from kpipe.applications.environment import pipeline_from_environment
-
         return pipeline_from_environment(self)
 
-    def _with_clients(self, builder: Builder) -> Builder:
+    def _with_clients[Builder: ConsumerOptions](self, builder: Builder) -> Builder:
         return builder.with_clients(**self._factories)
 
 

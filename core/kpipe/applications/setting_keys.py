@@ -1,13 +1,11 @@
 """The keys of `[kafka]`, `[consumer]` and `[failure]`, and the methods that they stand for."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from kpipe.applications.keywords import converted, fitted, nearest, refuse_unknown
 from kpipe.config import consumer_config
 from kpipe.errors import ConfigError
-
-Builder = TypeVar("Builder")
 
 
 class Key(NamedTuple):
@@ -54,7 +52,9 @@ _USUAL_KAFKA_KEYS = (
 )
 
 
-def apply_settings(builder: Builder, table: Mapping[str, Any], keys: Mapping[str, Key]) -> Builder:
+def apply_settings[Builder](
+    builder: Builder, table: Mapping[str, Any], keys: Mapping[str, Key]
+) -> Builder:
     refuse_unknown(table, keys)
     for method in dict.fromkeys(keys[key].method for key in table):
         given = {key: value for key, value in table.items() if keys[key].method == method}

@@ -19,6 +19,7 @@ from kpipe.cli.terminal import is_users, log_to_stderr, print_users_traceback
 from kpipe.errors import ConfigError, describe
 from kpipe.pipeline import Pipeline, being_loaded
 from kpipe.stream import Stream
+lazy from kpipe.applications.registry import Registry
 
 
 def load_pipeline(app: str, log_level: int = logging.WARNING) -> Pipeline:
@@ -66,8 +67,6 @@ def find(app: str, log_level: int) -> object:
 
 def configured(path: str | None, log_level: int) -> Pipeline:
     """From a TOML file or, without one, from the environment."""
-    from kpipe.applications.registry import Registry
-
     log_to_stderr(log_level)
     return Registry().from_environment() if path is None else Registry().from_file(path)
 

@@ -8,6 +8,17 @@ from typing import Any
 import click
 
 from kpipe.cli import notation
+lazy from kpipe.cli.broker import serve
+lazy from kpipe.cli.demo import run_dashboard_demo, run_demo
+lazy from kpipe.cli.dlq import replay_letters, show_letters
+lazy from kpipe.cli.formats_demo import run_formats_demo
+lazy from kpipe.cli.json_logs import json_logs
+lazy from kpipe.cli.lag import show_lag
+lazy from kpipe.cli.moves import restore_positions, rewind_to, skip_record
+lazy from kpipe.cli.offers import show_offers
+lazy from kpipe.cli.peek import show_record
+lazy from kpipe.cli.running import run_app
+lazy from kpipe.replay import Selection
 
 _app = click.argument("app")
 _place = click.argument("place", type=notation.place)
@@ -73,9 +84,6 @@ def run(
         raise click.UsageError("Say what to run: give APP or --config FILE, or set KAFKA_TOPIC.")
     if health_host is not None and health_port is None:
         raise click.UsageError("--health-host goes with --health-port.")
-    from kpipe.cli.json_logs import json_logs
-    from kpipe.cli.running import run_app
-
     health = health_port is not None and {"port": health_port, "host": health_host or "127.0.0.1"}
     with json_logs() if log_format == "json" else nullcontext():
         run_app(app, config, workers, until_caught_up, health or None)
@@ -100,9 +108,6 @@ def demo(
         raise click.UsageError("--formats goes without --bootstrap-servers and --mode.")
     if dashboard and (formats or bootstrap_servers or mode != "key_ordered"):
         raise click.UsageError("--dashboard goes without other options.")
-    from kpipe.cli.demo import run_dashboard_demo, run_demo
-    from kpipe.cli.formats_demo import run_formats_demo
-
     if dashboard:
         run_dashboard_demo()
     elif formats:
@@ -125,8 +130,6 @@ def broker(topics: tuple[tuple[str, int], ...]) -> None:
 
     It listens on loopback, and keeps about 5 MiB a partition, in memory.
     """
-    from kpipe.cli.broker import serve
-
     serve(topics)
 
 
@@ -136,8 +139,6 @@ def plugins() -> None:
 
     It fails if a plugin is broken, or two offer the same name.
     """
-    from kpipe.cli.offers import show_offers
-
     show_offers()
 
 
@@ -146,8 +147,6 @@ def plugins() -> None:
 @_json("one JSON document")
 def lag(app: str, as_json: bool) -> None:
     """Show how far behind each partition is."""
-    from kpipe.cli.lag import show_lag
-
     show_lag(app, as_json)
 
 
@@ -160,8 +159,6 @@ def peek(app: str, place: notation.Place, as_json: bool) -> None:
 
     PLACE is topic[partition]@offset, such as 'orders[3]@1041'.
     """
-    from kpipe.cli.peek import show_record
-
     show_record(app, place, as_json)
 
 
@@ -174,8 +171,6 @@ def skip(app: str, place: notation.Place, execute: bool) -> None:
 
     PLACE is topic[partition]@offset, such as 'orders[3]@1041'. Stop the pipeline first.
     """
-    from kpipe.cli.moves import skip_record
-
     skip_record(app, place, execute)
 
 
@@ -205,8 +200,6 @@ def rewind(app: str, execute: bool, **choice: Any) -> None:
         raise click.UsageError("--restore goes without --to, --topic and --partition.")
     if not choice["restore"] and choice["to"] is None:
         raise click.UsageError("Say where to, for example --to earliest or --to 2h.")
-    from kpipe.cli.moves import restore_positions, rewind_to
-
     if positions := choice.pop("restore"):
         restore_positions(app, dict(positions), execute)
     else:
@@ -224,9 +217,6 @@ def dlq() -> None:
 @_json("a line of JSON for each letter")
 def list_letters(app: str, as_json: bool, **filters: Any) -> None:
     """Show a pipeline's dead letters, grouped by error."""
-    from kpipe.cli.dlq import show_letters
-    from kpipe.replay import Selection
-
     show_letters(app, Selection(**filters), as_json)
 
 
@@ -245,7 +235,4 @@ def replay(app: str, to_source: bool, execute: bool, **filters: Any) -> None:
 
     It stops at the letters that are there when it starts, and remembers which it has replayed.
     """
-    from kpipe.cli.dlq import replay_letters
-    from kpipe.replay import Selection
-
     replay_letters(app, Selection(**filters), to_source, execute)

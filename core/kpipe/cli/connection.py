@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property, partial
 from itertools import chain
 from time import monotonic, sleep
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
@@ -20,8 +20,6 @@ from kpipe.errors import Unavailable
 from kpipe.message import Message
 from kpipe.offsets import Commit, OffsetStore, Partition, Range
 from kpipe.topics import Topics
-
-T = TypeVar("T")
 
 _ASK_AGAIN_SECONDS = 0.2
 _BATCH = 500
@@ -37,7 +35,7 @@ class NoSuchTopic(Failure):
     pass
 
 
-def _patiently(ask: Callable[[], T], may_pass: Callable[[], bool] = lambda: True) -> T:
+def _patiently[T](ask: Callable[[], T], may_pass: Callable[[], bool] = lambda: True) -> T:
     """Asks again for as long as an election takes."""
     deadline = monotonic() + ELECTION_SECONDS
     while True:
@@ -49,7 +47,7 @@ def _patiently(ask: Callable[[], T], may_pass: Callable[[], bool] = lambda: True
         sleep(_ASK_AGAIN_SECONDS)
 
 
-def _from_every_leader(
+def _from_every_leader[T](
     partitions: Collection[Partition], ask: Callable[[], dict[Partition, T]]
 ) -> dict[Partition, T]:
     def ask_all() -> dict[Partition, T]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import click
+lazy from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 import kpipe
 from kpipe.cli.broker import start_broker
@@ -70,8 +71,6 @@ def _avro() -> Any:
 
 def _protobuf() -> Any:
     resolve("formats", "protobuf")  # names the extra, where the import below would only fail
-    from google.protobuf.descriptor_pb2 import FileDescriptorSet
-
     files = FileDescriptorSet()
     order = files.file.add(name="order.proto", syntax="proto3").message_type.add(name="Order")
     for number, (name, kind) in enumerate(_FIELDS.items(), 1):

@@ -30,7 +30,7 @@ class _JsonLines(logging.Formatter):
         extra = {k: v for k, v in vars(record).items() if k not in _STANDARD and k not in line}
         try:
             return json.dumps(line | extra, default=str, allow_nan=False)
-        except (TypeError, ValueError):  # such as NaN, or a tuple as a key
+        except TypeError, ValueError:  # such as NaN, or a tuple as a key
             return json.dumps(line | {name: repr(value) for name, value in extra.items()})
 
 

@@ -50,7 +50,7 @@ def time(text: str) -> datetime:
         if ago := _AGO.fullmatch(text):
             return datetime.now(UTC) - timedelta(seconds=int(ago[1]) * _UNIT_SECONDS[ago[2]])
         moment = datetime.fromisoformat(text)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ValueError(
             f"{text!r} is not a time. Write 2030-01-31T09:00Z, or how long ago: 90s, 15m, 2h, 7d."
         ) from None

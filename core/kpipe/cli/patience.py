@@ -1,16 +1,14 @@
 """Blocks for a plugin's call that would have a pipeline come back later."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from kpipe.errors import NotReady, Unavailable
-
-T = TypeVar("T")
 
 PATIENCE_SECONDS = 30
 
 
-def when_ready(call: Callable[..., T], *arguments: Any) -> T:
+def when_ready[T](call: Callable[..., T], *arguments: Any) -> T:
     while True:
         try:
             return call(*arguments)

@@ -119,7 +119,7 @@ def _batches(
         total += 1
         try:
             batch.append(record := when_ready(encode, line, value))
-        except (ConfigError, Unavailable):
+        except ConfigError, Unavailable:
             raise
         except Exception as error:
             if (bad := bad + 1) <= _MOST_FAULTS_SHOWN:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
+lazy import asyncio
 
 from kpipe.cli.patience import when_ready
 from kpipe.message import Message
@@ -44,8 +45,6 @@ def _through(steps: Sequence[Step], message: Message, record: Record[Any]) -> li
         else:
             result = when_ready(step.fn, given)
         if hasattr(result, "__await__"):
-            import asyncio
-
             result = asyncio.run(_awaited(result))
         if step.kind == FLAT_MAP:
             outputs = (record_of(message, item, record) for item in result)

@@ -8,6 +8,8 @@ from time import monotonic
 from typing import Any
 
 import click
+lazy from rich.progress import BarColumn, Progress, TextColumn
+lazy from rich.table import Column
 
 from kpipe.applications.app import App
 from kpipe.applications.handlers import watched_by
@@ -19,6 +21,7 @@ from kpipe.handle import Handle
 from kpipe.pipeline import Pipeline
 from kpipe.plugins import resolve
 from kpipe.status import Metrics
+lazy from kpipe.applications.workers import run_workers
 
 _REFRESH_SECONDS = 0.1
 
@@ -46,8 +49,6 @@ def run_app(
     ends = pipeline.plan.ends_by_itself(until_caught_up)
     jobs = (workers or 1) if ends else 0
     if workers is not None:
-        from kpipe.applications.workers import run_workers
-
         _conclude(run_workers(pipeline, load, workers, until_caught_up, explain), jobs)
         return
     try:
@@ -89,9 +90,6 @@ def run_to_end(pipeline: Pipeline) -> Metrics:
 
 
 def _watch(handle: Handle) -> None:
-    from rich.progress import BarColumn, Progress, TextColumn
-    from rich.table import Column
-
     figures = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
     bar = Progress(
         BarColumn(bar_width=None, table_column=Column(ratio=1)),

@@ -59,7 +59,7 @@ def _decode(decoders: list[Decode], message: Message) -> list[Record[Any]]:
     for decode in decoders:
         try:
             records = decode(message)
-        except (ConfigError, Unavailable):
+        except ConfigError, Unavailable:
             raise
         except Exception as error:
             faults.append(str(error) if isinstance(error, Reject) else describe(error))

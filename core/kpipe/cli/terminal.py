@@ -9,24 +9,20 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from traceback import StackSummary, TracebackException, walk_tb
 from types import FrameType
-from typing import TYPE_CHECKING
 
 import click
+lazy from rich.console import Console
+lazy from rich.progress import MofNCompleteColumn, Progress
 
 from kpipe.cli.json_logs import apply_log_format, logs_are_json
 from kpipe.cli.root import printable_lines
 from kpipe.errors import ConfigError, Reject, printable
 
-if TYPE_CHECKING:
-    from rich.console import Console
-
 _NARROWEST_COLUMN = 20
 
 
-def console(stderr: bool = False) -> "Console":
+def console(stderr: bool = False) -> Console:
     """For what moves on the screen."""
-    from rich.console import Console  # it takes longer to import than most commands to run
-
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
@@ -36,8 +32,6 @@ def progress(doing: str, total: int | None = None) -> Iterator[Callable[[int], o
     if not sys.stderr.isatty():
         yield lambda count: None
         return
-    from rich.progress import MofNCompleteColumn, Progress
-
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console(stderr=True), transient=True) as bar:
         task = bar.add_task(doing, total=total)

@@ -6,6 +6,9 @@ from typing import Any, BinaryIO
 import click
 
 from kpipe.cli import notation
+lazy from kpipe.cli.produce import send_file
+lazy from kpipe.cli.tail import print_records
+lazy from kpipe.cli.topic_format import TopicFormat, connection_to
 
 
 def _topic_and_format(command: Any) -> Any:
@@ -78,9 +81,6 @@ def tail(
     """
     if start is not None and last is not None:
         raise click.UsageError("Give --from or --last, not both.")
-    from kpipe.cli.tail import print_records
-    from kpipe.cli.topic_format import TopicFormat, connection_to
-
     start_or_count = -(10 if last is None else last) or "latest" if start is None else start
     print_records(connection_to(servers, app), topic, TopicFormat(**format), start_or_count, follow)
 
@@ -109,8 +109,5 @@ def produce(
         raise click.UsageError("--subject and --auto-register go with --registry.")
     if format["key_format"] and key is None:
         raise click.UsageError("--key-format goes with --key.")
-    from kpipe.cli.produce import send_file
-    from kpipe.cli.topic_format import TopicFormat, connection_to
-
     layers = TopicFormat(**format).for_writing(subject, auto_register)
     send_file(connection_to(servers, app), topic, file, key, *layers)

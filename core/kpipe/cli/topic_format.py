@@ -11,6 +11,7 @@ from kpipe.config import with_environment
 from kpipe.layers import Layers, codecs_of, registry_of
 from kpipe.plugins import installed, resolve
 from kpipe.reading import Reading
+lazy from kpipe.cli.app import load_pipeline
 
 _REGISTRY_FORMATS = "avro", "protobuf", "json"
 _CODEC_MARKS = {
@@ -25,8 +26,6 @@ def connection_to(servers: str | None, app: str | None) -> dict[str, Any]:
     if app is not None:
         if servers is not None:
             raise click.UsageError("Give --app or --bootstrap-servers, not both.")
-        from kpipe.cli.app import load_pipeline
-
         return dict(load_pipeline(app).plan.config)
     config = dict(with_environment({"bootstrap.servers": servers} if servers else {}))
     if not config.get("bootstrap.servers"):

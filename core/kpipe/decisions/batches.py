@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Batcher:
-    def __init__(self, route: "RouteState", size: int, max_age: float) -> None:
+    def __init__(self, route: RouteState, size: int, max_age: float) -> None:
         self.route = route
         self.size = size
         self.max_age = max_age

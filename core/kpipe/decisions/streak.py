@@ -39,7 +39,7 @@ class Streak:
         self._chosen_lanes = chosen_lanes  # the user's function may not answer the same again
 
     @classmethod
-    def begin(cls, job: Job, reach: int) -> "Streak | None":
+    def begin(cls, job: Job, reach: int) -> Streak | None:
         """Up to `reach` queued records after `job`, as far as their lanes are free."""
         partition, held = job.partition, job.partition.lanes.held
         if job.history:

@@ -36,7 +36,7 @@ class History:
     last_error: str | None = None
     step: str | None = None
     delivered: frozenset[int] = frozenset()  # the sinks of to_multi that are not called again
-    given_up: "tuple[Failure, ...]" = ()  # those of them that have failed for good
+    given_up: tuple[Failure, ...] = ()  # those of them that have failed for good
     flushed: bool = False  # what its lane had in batches is written
 
 
@@ -66,10 +66,10 @@ class Delivery:
 
     def __init__(
         self,
-        job: "Job",
+        job: Job,
         step: str,
         sink: int | None,
-        batcher: "Batcher | None" = None,
+        batcher: Batcher | None = None,
         item: Any = None,
     ) -> None:
         self.job = job
@@ -109,7 +109,7 @@ class Job:
 
     def __init__(
         self,
-        partition: "PartitionState",
+        partition: PartitionState,
         message: Message,
         offset: int,
         lane: Hashable,
@@ -165,7 +165,7 @@ class Batch:
 
     worker: Any
 
-    def __init__(self, batcher: "Batcher", parts: list[list[Delivery]], lanes: BatchLanes):
+    def __init__(self, batcher: Batcher, parts: list[list[Delivery]], lanes: BatchLanes):
         self.batcher = batcher
         self.parts = parts  # one call each; the last is next
         self.sending: list[Delivery] = []  # the part that its latest call was for
@@ -182,7 +182,7 @@ class Batch:
 class Chore:
     """Calls of observers. `then` hears whether the last returned `DROP`."""
 
-    partition: "PartitionState"
+    partition: PartitionState
     calls: Sequence[Notice]
     then: Callable[[bool], None] | None = None
     stage: int = WAITING

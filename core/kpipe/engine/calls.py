@@ -4,11 +4,9 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from kpipe.engine.desk import Desk
-
-T = TypeVar("T")
 
 # A thread that has had nothing to do for this long ends, so that a burst leaves none behind.
 IDLE_THREAD_SECONDS = 60.0
@@ -21,14 +19,14 @@ def pending_future() -> Future[Any]:
     return future
 
 
-def complete(future: Future[T], call: Callable[[], T]) -> None:
+def complete[T](future: Future[T], call: Callable[[], T]) -> None:
     try:
         future.set_result(call())
     except BaseException as error:
         future.set_exception(error)
 
 
-def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_to_end[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs, on this thread, a coroutine whose awaits all block instead of suspending."""
     try:
         coroutine.send(None)
@@ -56,7 +54,7 @@ class CallPool:
         if grows:
             self._desk.spawn(self._name, self._serve)
 
-    def submit(self, call: Callable[[], T]) -> Future[T]:
+    def submit[T](self, call: Callable[[], T]) -> Future[T]:
         future = pending_future()
         self.put(lambda: complete(future, call))
         return future

@@ -4,13 +4,11 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from kpipe.engine.calls import complete, pending_future
 from kpipe.engine.desk import Desk
 from kpipe.errors import Unavailable
-
-T = TypeVar("T")
 
 _CHECK_SECONDS = 0.005
 
@@ -22,13 +20,13 @@ class Channel:
         self._desk = desk
         self._requests: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
 
-    def call(self, fn: Callable[[], T]) -> T:
+    def call[T](self, fn: Callable[[], T]) -> T:
         """Blocks until the owner has run `fn`."""
         self._requests.append((fn, future := pending_future()))
         self._desk.poller_bell.ring()
         return self.result_of(future)  # type: ignore[no-any-return]
 
-    def result_of(self, future: Future[T]) -> T:
+    def result_of[T](self, future: Future[T]) -> T:
         """Waits for something that only the owner can complete."""
         while not wait([future], 0.1).done:
             if self.closed:

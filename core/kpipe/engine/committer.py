@@ -24,7 +24,7 @@ class Committer:
     synchronous: no callback is served inside a rebalance.
     """
 
-    def __init__(self, membership: "Membership") -> None:
+    def __init__(self, membership: Membership) -> None:
         self.unaccepted_since = inf
         self._membership = membership
         self._in_flight: Future[None] | None = None  # the poller's alone

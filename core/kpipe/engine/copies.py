@@ -3,12 +3,10 @@
 import copy
 import pickle
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def snapshot(value: T) -> Callable[[], T]:
+def snapshot[T](value: T) -> Callable[[], T]:
     """Returns what makes copies of `value` as it is now."""
     try:
         data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)  # a tenth of deepcopy's time

@@ -20,11 +20,7 @@ _MOST_ERRORS_LOGGED = 3
 
 
 class Bell:
-    """Wakes one thread. Unlike an Event it never blocks the ringer, so a signal handler may ring.
-
-    A SimpleQueue would not do: before Python 3.13, a `get` whose time runs out just as it begins
-    waits for ever.
-    """
+    """Wakes one thread. Unlike an Event it never blocks the ringer, so signal handlers may ring."""
 
     def __init__(self) -> None:
         self._silence = threading.Lock()
@@ -47,7 +43,7 @@ class Bell:
 class SchedulerLock:
     """Held for every use of the scheduler, and never for I/O."""
 
-    def __init__(self, desk: "Desk") -> None:
+    def __init__(self, desk: Desk) -> None:
         self.bare = threading.Lock()
         self._desk = desk
 

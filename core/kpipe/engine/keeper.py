@@ -38,8 +38,8 @@ class Keeper:
         desk: Desk,
         store: OffsetStore,
         cluster: Cluster,
-        membership: "Membership",
-        watcher: "Watcher",
+        membership: Membership,
+        watcher: Watcher,
     ) -> None:
         self.bell = Bell()
         self.gaps = 0

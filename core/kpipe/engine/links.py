@@ -49,7 +49,7 @@ class Link:
         *("needs_copy", "read_only", "runs_once", "sink", "takes_message", "takes_more"),
     )
 
-    next: "Link"  # a terminal has none
+    next: Link  # a terminal has none
     batcher: Batcher
     decode: Call | None  # makes copies for to_multi's sinks from the bytes, which is quicker
     next_output: Call  # advances flat_map's iterator, which runs the user's code

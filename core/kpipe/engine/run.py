@@ -14,6 +14,7 @@ from time import monotonic
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaException
+lazy import uvloop
 
 from kpipe.client_callbacks import guarded
 from kpipe.cluster import Cluster
@@ -237,8 +238,6 @@ def _longest_safe_freeze(plan: Plan) -> float:
 
 def _new_loop(owns_process: bool) -> asyncio.AbstractEventLoop:
     if owns_process and sys.platform != "win32":
-        import uvloop
-
         return uvloop.new_event_loop()
     return asyncio.new_event_loop()
 

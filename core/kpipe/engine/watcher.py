@@ -23,7 +23,7 @@ _LONGEST_SAFE_SILENCE_SECONDS = 30.0
 
 
 class Watcher:
-    def __init__(self, desk: Desk, cluster: Cluster, membership: "Membership") -> None:
+    def __init__(self, desk: Desk, cluster: Cluster, membership: Membership) -> None:
         self.bell = Bell()
         self._desk, self._cluster, self._membership = desk, cluster, membership
         self._topics = desk.plan.topics

@@ -87,7 +87,7 @@ class Driver(ABC):
     def has_work(self) -> bool:
         return self.dispatcher.has_work(self.desk.clock())
 
-    def blame(self, worker: "Worker", error: BaseException) -> BaseException:
+    def blame(self, worker: Worker, error: BaseException) -> BaseException:
         """What to record for an exception that left a task."""
         return error
 

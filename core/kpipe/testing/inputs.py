@@ -1,7 +1,7 @@
 """Turns a test's values and records into what a producer would have written."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from kpipe.record import TOMBSTONE, Record
 
 
 def as_records(given: Iterable[object]) -> list[Record[Any]]:
-    if isinstance(given, str | bytes | dict) or not isinstance(given, Iterable):
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         raise ConfigError(
             f"records is a list of values or kpipe.Record objects, not a {type(given).__name__}. "
             "For one value, write [value]."

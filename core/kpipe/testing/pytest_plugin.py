@@ -1,18 +1,14 @@
 """The fixtures that installing kpipe gives to pytest."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import pytest
 
-if TYPE_CHECKING:
-    from kpipe.testing.broker import Broker
+from kpipe import testing  # not its names: pytest reads every name here, which would load them
 
 
 @pytest.fixture
-def kpipe_broker() -> Iterator["Broker"]:
+def kpipe_broker() -> Iterator[testing.Broker]:
     """An empty embedded Kafka broker for this test: a `kpipe.testing.Broker`."""
-    from kpipe.testing.broker import Broker
-
-    with Broker() as broker:
+    with testing.Broker() as broker:
         yield broker

@@ -4,9 +4,9 @@ import bz2
 import json
 import lzma
 import os
-import sys
 import zlib
 from collections.abc import Callable
+from compression import zstd
 from functools import lru_cache
 from io import BytesIO
 from typing import Any
@@ -20,11 +20,6 @@ from kpipe_avro.decoder import Decoder
 from kpipe_avro.parsed import Parsed
 from kpipe_avro.reading import Reading, unreadable
 from kpipe_avro.schema import Node, from_registry
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 MAGIC = b"Obj\x01"
 _MAX_SCHEMA_BYTES = 1 << 20  # one of this size takes seconds to compile

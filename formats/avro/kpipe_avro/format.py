@@ -9,6 +9,9 @@ from typing import Any
 from kpipe import ConfigError, Reject
 from kpipe.schemas import MessagePath, Reader, Schema, Writer
 from kpipe_avro.schema import Node, from_registry, make_whole, read_source
+lazy from kpipe_avro.container import ContainerReader, write_container
+lazy from kpipe_avro.reading import Reading
+lazy from kpipe_avro.writing import body_encoder, encoder
 
 
 class Avro:
@@ -37,9 +40,6 @@ class Avro:
         trailing_bytes: bool = False,
         max_bytes: int = 64 << 20,
     ) -> None:
-        from kpipe_avro.reading import Reading
-        from kpipe_avro.writing import encoder
-
         if not isinstance(max_bytes, int) or max_bytes < 1:
             raise ConfigError(f"Avro: max_bytes must be 1 or more, not {max_bytes!r}.")
         self.container = container
@@ -61,8 +61,6 @@ class Avro:
                 "If it refers to other files, load them all with kpipe_avro.Catalog(folder)."
             ) from error
         if container:
-            from kpipe_avro.container import ContainerReader
-
             self._decode = ContainerReader(self._reading, max_bytes).decode
 
     def __repr__(self) -> str:
@@ -77,8 +75,6 @@ class Avro:
     def encode(self, value: Any, /) -> bytes:
         if not self.container:
             return self._encode(value)
-        from kpipe_avro.container import write_container
-
         if self._schema is None:
             _lacks_schema(value)
         records = value if isinstance(value, list) else [value]
@@ -88,8 +84,6 @@ class Avro:
         return self._reading.in_frame(from_registry(schema))
 
     def writer(self, schema: Schema, /) -> Writer[Any]:
-        from kpipe_avro.writing import body_encoder
-
         encode = body_encoder(from_registry(schema))
         return lambda value: ((), encode(value))
 

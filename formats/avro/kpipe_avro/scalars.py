@@ -99,7 +99,7 @@ def _logical(
             is_whole_amount = parse is Decimal and type(value) is int
             parsed = parse(value) if isinstance(value, str) or is_whole_amount else value
             return parsed if fits(parsed) else check_plain(value)
-        except (ValueError, ArithmeticError, Mismatch):
+        except ValueError, ArithmeticError, Mismatch:
             raise wrong(wanted, value) from None
 
     return check

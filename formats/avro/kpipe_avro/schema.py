@@ -177,6 +177,6 @@ def _with_full_names(node: Node, namespace: str) -> Node:
             holder[slot] = _with_full_names(holder[slot], namespace)
     except KeyError as missing:
         raise ValueError(f"{node!r:.80} lacks {missing}") from None
-    except (TypeError, AttributeError):
+    except TypeError, AttributeError:
         raise ValueError(f"{node!r:.80} is not a schema") from None
     return copy

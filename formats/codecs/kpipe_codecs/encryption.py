@@ -10,6 +10,8 @@ import zlib
 from collections.abc import Mapping
 from typing import Literal
 
+lazy from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 from kpipe import ConfigError, Reject
 
 KEYS_VARIABLE = "KPIPE_AES_GCM_KEYS"
@@ -34,8 +36,6 @@ class AesGcm:
         current: str | None = None,
         unknown_key: Literal["stop", "reject"] = "stop",
     ) -> None:
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
         keys = _keys_from_environment() if keys is None else keys
         if not isinstance(keys, Mapping) or not keys:
             raise ConfigError(

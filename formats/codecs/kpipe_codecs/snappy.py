@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal, get_args
 
+lazy import cramjam
+
 from kpipe import ConfigError
 from kpipe_codecs.capped import MAX_BYTES, CappedCodec
 
@@ -18,8 +20,6 @@ class Snappy(CappedCodec):
     """Writes `form`, and reads all three. Decodes at most `max_bytes`."""
 
     def __init__(self, *, form: Form = "raw", max_bytes: int = MAX_BYTES) -> None:
-        import cramjam
-
         super().__init__(max_bytes)
         if form not in get_args(Form):
             raise ConfigError(f"Snappy: form must be one of {get_args(Form)}, not {form!r}.")

@@ -1,9 +1,11 @@
 """gzip, zstd and lz4. Their one-shot calls have no cap, or drop all but the first frame."""
 
-import sys
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Protocol
+lazy from compression import zstd
+
+lazy from lz4 import frame  # type: ignore[import-untyped]
 
 from kpipe import ConfigError
 from kpipe_codecs.capped import MAX_BYTES, CappedCodec
@@ -79,11 +81,6 @@ class Zstd(_FramesCodec):
     """Decodes at most `max_bytes`."""
 
     def __init__(self, *, level: int = 3, max_bytes: int = MAX_BYTES) -> None:
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
-
         super().__init__(level, range(-7, 23), max_bytes)
         self._new_frame = zstd.ZstdDecompressor
         self._compress = zstd.compress
@@ -96,8 +93,6 @@ class Lz4(_FramesCodec):
     """The LZ4 frame format. Decodes at most `max_bytes`."""
 
     def __init__(self, *, level: int = 0, max_bytes: int = MAX_BYTES) -> None:
-        from lz4 import frame  # type: ignore[import-untyped]
-
         super().__init__(level, range(17), max_bytes)
         self._new_frame = frame.LZ4FrameDecompressor
         self._compress: Callable[[bytes, int], bytes] = frame.compress

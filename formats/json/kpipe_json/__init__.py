@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import kpipe
+lazy from kpipe_json.reading import decoder
+lazy from kpipe_json.writing import encoder
 
 
 class JsonFormat:
@@ -16,9 +18,6 @@ class JsonFormat:
     nonblocking = True
 
     def __init__(self, *, allow_nan: bool = False, decimals: bool = False) -> None:
-        from kpipe_json.reading import decoder
-        from kpipe_json.writing import encoder
-
         # Closures, because these are the hottest calls of a pipeline.
         self.decode = decoder(allow_nan=allow_nan, decimals=decimals)
         self.encode = encoder(allow_nan=allow_nan)

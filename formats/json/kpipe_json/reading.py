@@ -40,7 +40,7 @@ def decoder(*, allow_nan: bool, decimals: bool) -> Callable[[bytes], Any]:
     def decode(data: bytes, /) -> Any:
         try:
             return loads(data)
-        except (ValueError, RecursionError, msgspec.DecodeError):
+        except ValueError, RecursionError, msgspec.DecodeError:
             pass  # a byte-order mark or NaN may yet be read, and a fault gets its explanation
         return decode_exactly(data)
 

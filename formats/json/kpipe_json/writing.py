@@ -29,7 +29,7 @@ def encoder(*, allow_nan: bool) -> Callable[[Any], bytes]:
             data = dumps(value, _other)
             if not data.rpartition(b"null")[1] or is_surely_finite(value):  # NaN becomes null
                 return data
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             pass
         try:
             return dumps(_mended(value, allow_nan, 1), _other)
@@ -80,19 +80,12 @@ def _mended(value: Any, allow_nan: bool, depth: int) -> Any:
         return _number(value, allow_nan)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = _attributes(value)
-    elif not isinstance(value, (dict, list, tuple)):
+    elif not isinstance(value, (dict, frozendict, list, tuple)):
         value = _from_model(value)
-    # Loops, because before Python 3.12 a comprehension would halve the depth that can be written.
-    if isinstance(value, dict):
-        members = {}
-        for name, member in value.items():
-            members[name] = _mended(member, allow_nan, depth + 1)
-        return members
+    if isinstance(value, (dict, frozendict)):
+        return {name: _mended(member, allow_nan, depth + 1) for name, member in value.items()}
     if isinstance(value, (list, tuple)):
-        items = []
-        for item in value:
-            items.append(_mended(item, allow_nan, depth + 1))
-        return items
+        return [_mended(item, allow_nan, depth + 1) for item in value]
     return value
 
 

@@ -73,7 +73,7 @@ class Protobuf:
                 always_print_fields_with_no_presence=True,
                 descriptor_pool=message.DESCRIPTOR.file.pool,
             )
-        except (json_format.Error, DecodeError, TypeError, ValueError):
+        except json_format.Error, DecodeError, TypeError, ValueError:
             text = text_format.MessageToString(message, as_one_line=True)
             return {"@type": message.DESCRIPTOR.full_name, "@text": text}
 
@@ -149,11 +149,11 @@ def _as_message(value: Any, message_class: Any) -> Any:
     if isinstance(value, Message):
         return value
     name = message_class.DESCRIPTOR.full_name
-    if not isinstance(value, dict):
+    if not isinstance(value, (dict, frozendict)):
         raise Reject(f"The value must be a {name} or a dict, not {type(value).__name__}.")
     try:
         return json_format.ParseDict(
-            value, message_class(), descriptor_pool=message_class.DESCRIPTOR.file.pool
+            dict(value), message_class(), descriptor_pool=message_class.DESCRIPTOR.file.pool
         )
     except (json_format.Error, TypeError, ValueError) as error:
         raise Reject(f"The value does not fit {name}: {error!s:.300}") from error

@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping
 from os import PathLike
 
 import kpipe
+lazy from kpipe_disk_offsets.store import DiskStore
 
 
 def disk_store(path: str | PathLike[str]) -> kpipe.OffsetStore:
     """Keeps positions in the SQLite file at `path`. One running pipeline at a time has a group."""
-    from kpipe_disk_offsets.store import DiskStore
-
     return DiskStore(path)
 
 

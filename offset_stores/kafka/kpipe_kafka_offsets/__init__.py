@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping
 
 import kpipe
+lazy from kpipe_kafka_offsets.store import KafkaStore
 
 
 def kafka_store(*, settled_ranges: bool = True) -> kpipe.OffsetStore:
     """Keeps positions as the consumer group's commits, and settled ranges in their metadata."""
-    from kpipe_kafka_offsets.store import KafkaStore
-
     return KafkaStore(settled_ranges)
 
 

@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import kpipe
+lazy from kpipe_memory_offsets.store import MappingStore
 
 
 def mapping_store(mapping: Any) -> kpipe.OffsetStore:
     """Keeps positions in any dict-like object that takes text keys and text values."""
-    from kpipe_memory_offsets.store import MappingStore
-
     return MappingStore(mapping)
 
 

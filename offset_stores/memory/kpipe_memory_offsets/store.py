@@ -14,7 +14,7 @@ from kpipe.errors import describe
 _VERSION = 1
 
 # One for each mapping in use: pipelines may share one, and a shelf takes one thread at a time.
-_LOCKS: "WeakValueDictionary[int, threading.RLock]" = WeakValueDictionary()
+_LOCKS: WeakValueDictionary[int, threading.RLock] = WeakValueDictionary()
 
 
 class MappingStore:

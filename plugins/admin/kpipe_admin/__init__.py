@@ -4,35 +4,29 @@ Every pipeline imports this module, so it imports the rest only when that is ask
 """
 
 from collections.abc import Callable, Mapping
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import kpipe
 from kpipe.arguments import Duration
-
-if TYPE_CHECKING:
-    from kpipe_admin.api import create_app
-    from kpipe_admin.asks import Refused, Target
-    from kpipe_admin.fleet import Fleet
+lazy from kpipe_admin.agent import Admin
+lazy from kpipe_admin.api import create_app
+lazy from kpipe_admin.asks import Refused, Target
+lazy from kpipe_admin.commands import admin, top
+lazy from kpipe_admin.fleet import Fleet
+lazy from kpipe_admin.scaling import LagThrottle, WorkerBalancer
 
 __all__ = ["Fleet", "Refused", "Target", "create_app"]
 
 
 def _admin(topic: str | None = None, secret: str | None = None, interval: Duration = 5) -> object:
-    from kpipe_admin.agent import Admin
-
     return Admin(topic, secret, interval)
 
 
 def _worker_balancer(total: int, minimum: int, maximum: int) -> object:
-    from kpipe_admin.scaling import WorkerBalancer
-
     return WorkerBalancer(total, minimum, maximum)
 
 
 def _lag_throttle(group: str, above: int, delay: float) -> object:
-    from kpipe_admin.scaling import LagThrottle
-
     return LagThrottle(group, above, delay)
 
 
@@ -44,13 +38,6 @@ def kpipe_instruments() -> Mapping[str, Callable[..., object]]:
 @kpipe.hookimpl
 def kpipe_commands() -> Mapping[str, Callable[[], Any]]:
     return {
-        "admin": lambda: import_module("kpipe_admin.commands").admin,
-        "top": lambda: import_module("kpipe_admin.commands").top,
+        "admin": lambda: admin,
+        "top": lambda: top,
     }
-
-
-def __getattr__(name: str) -> Any:
-    if name in __all__:
-        module = {"create_app": "api", "Fleet": "fleet"}.get(name, "asks")
-        return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,6 +12,7 @@ from kpipe_admin.channel import Channel, admin_topic, shared_secret
 from kpipe_admin.messages import Ack, Command, Envelope, Order, RollCall
 from kpipe_admin.scaling import WorkerBalancer
 from kpipe_admin.telemetry import Telemetry
+lazy from kpipe_admin import letters  # it brings in the command line's modules
 
 log = logging.getLogger("kpipe.admin")
 
@@ -30,7 +31,7 @@ class Admin:
                 f"with_admin's interval is at most {_LONGEST_INTERVAL_SECONDS} s, not {interval!r}."
             )
 
-    def watch(self, handle: Handle) -> "Agent":
+    def watch(self, handle: Handle) -> Agent:
         return Agent(self, handle)
 
 
@@ -137,8 +138,6 @@ class Agent:
                 detail = f"moved {', '.join(map(str, sorted(moved))) or 'nothing'}"
                 return {"detail": detail, "moved": [p._asdict() for p in moved]}
             case "list letters" | "replay letters":
-                from kpipe_admin import letters  # it brings in the command line's modules
-
                 if order.action == "list letters":
                     return {"letters": letters.waiting_letters(self._plan, order.error)}
                 return {"detail": letters.republish(self._plan, order.error, self._note_replay)}

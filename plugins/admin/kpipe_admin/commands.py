@@ -5,16 +5,18 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from kpipe.cli import notation
 from kpipe.cli.root import Failure
-
-if TYPE_CHECKING:
-    from kpipe_admin.asks import Target
-    from kpipe_admin.fleet import Fleet
+lazy from kpipe.cli.terminal import log_to_stderr
+lazy from kpipe_admin import server
+lazy from kpipe_admin.asks import Refused, Target
+lazy from kpipe_admin.demo import run_demo
+lazy from kpipe_admin.fleet import Fleet
+lazy from kpipe_admin.screen import show_letters, show_live, show_outcome, show_plan, show_status
 
 Callback = Callable[..., None]
 
@@ -42,11 +44,7 @@ def _port(default: int) -> Callable[[Callback], Callback]:
 
 
 @contextmanager
-def _connected(servers: str | None, topic: str | None) -> Iterator["Fleet"]:
-    from kpipe.cli.terminal import log_to_stderr
-    from kpipe_admin.asks import Refused
-    from kpipe_admin.fleet import Fleet
-
+def _connected(servers: str | None, topic: str | None) -> Iterator[Fleet]:
     log_to_stderr(logging.WARNING)
     try:
         with Fleet({"bootstrap.servers": servers}, topic=topic) as fleet:
@@ -69,8 +67,6 @@ def _with_fleet(callback: Callback) -> Callback:
 def _with_target(callback: Callback) -> Callback:
     @wraps(callback)
     def call(**options: Any) -> None:
-        from kpipe_admin.asks import Target
-
         target = Target(**{name: options.pop(name) for name in _FILTERS})
         if not str(target):
             raise click.UsageError("Say whom: --group, --consumer, --instance or --topic.")
@@ -83,10 +79,8 @@ def _with_target(callback: Callback) -> Callback:
 
 @click.command()
 @_with_fleet
-def top(fleet: "Fleet") -> None:
+def top(fleet: Fleet) -> None:
     """Watch running pipelines' lag and rate, and what holds them back."""
-    from kpipe_admin.screen import show_live
-
     show_live(fleet)
 
 
@@ -102,13 +96,11 @@ def admin() -> None:
 @click.option("--host", default="127.0.0.1", show_default=True)
 @_port(8081)
 @_with_fleet
-def serve(fleet: "Fleet", host: str, port: int) -> None:
+def serve(fleet: Fleet, host: str, port: int) -> None:
     """Serve the dashboard and the API.
 
     The token is KPIPE_ADMIN_TOKEN. Without that, one is generated and printed.
     """
-    from kpipe_admin import server
-
     server.serve(fleet, host, port)
 
 
@@ -116,18 +108,14 @@ def serve(fleet: "Fleet", host: str, port: int) -> None:
 @_port(0)
 def demo(port: int) -> None:
     """Serve the dashboard for two instances on an embedded broker."""
-    from kpipe_admin.demo import run_demo
-
     run_demo(port)
 
 
 @admin.command()
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 @_with_fleet
-def status(fleet: "Fleet", as_json: bool) -> None:
+def status(fleet: Fleet, as_json: bool) -> None:
     """List groups, consumers, instances and partitions."""
-    from kpipe_admin.screen import show_status
-
     consumers = fleet.consumers()
     if not consumers and fleet.hears_another_secret():
         raise Failure(f"{fleet.explain_silence()} Check KPIPE_ADMIN_SECRET.")
@@ -141,9 +129,7 @@ def _add_switch(action: Any, help: str) -> None:
     @admin.command(action, help=help)
     @_with_target
     @_with_fleet
-    def switch(fleet: "Fleet", target: "Target") -> None:
-        from kpipe_admin.screen import show_outcome
-
+    def switch(fleet: Fleet, target: Target) -> None:
         show_outcome(fleet.switch(action, target))
 
 
@@ -155,10 +141,8 @@ for _action, _help in _SWITCHES.items():
 @click.argument("count", type=click.IntRange(1, 100_000))
 @_with_target
 @_with_fleet
-def workers(fleet: "Fleet", target: "Target", count: int) -> None:
+def workers(fleet: Fleet, target: Target, count: int) -> None:
     """Set each instance's concurrency."""
-    from kpipe_admin.screen import show_outcome
-
     show_outcome(fleet.set_workers(target, count))
 
 
@@ -175,11 +159,9 @@ def workers(fleet: "Fleet", target: "Target", count: int) -> None:
 @_with_target
 @_with_fleet
 def rewind(
-    fleet: "Fleet", target: "Target", to: notation.Target, numbers: tuple[int, ...], execute: bool
+    fleet: Fleet, target: Target, to: notation.Target, numbers: tuple[int, ...], execute: bool
 ) -> None:
     """Move a running group's positions, back or forward."""
-    from kpipe_admin.screen import show_outcome, show_plan
-
     if isinstance(to, tuple):
         if target.topic or numbers:
             raise click.UsageError("With a place, leave out --topic and --partition.")
@@ -200,10 +182,8 @@ def dlq() -> None:
 @_error
 @_with_target
 @_with_fleet
-def list_letters(fleet: "Fleet", target: "Target", error: str | None) -> None:
+def list_letters(fleet: Fleet, target: Target, error: str | None) -> None:
     """Show the letters that wait for a replay."""
-    from kpipe_admin.screen import show_letters
-
     show_letters(fleet.dead_letters(target, error))
 
 
@@ -212,10 +192,8 @@ def list_letters(fleet: "Fleet", target: "Target", error: str | None) -> None:
 @_execute
 @_with_target
 @_with_fleet
-def replay(fleet: "Fleet", target: "Target", error: str | None, execute: bool) -> None:
+def replay(fleet: Fleet, target: Target, error: str | None, execute: bool) -> None:
     """Republish them to their source topics, where every group reads them again."""
-    from kpipe_admin.screen import show_letters, show_outcome
-
     if execute:
         show_outcome(fleet.replay(target, error))
     else:

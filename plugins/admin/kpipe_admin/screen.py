@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import click
+lazy from rich.live import Live
+lazy from rich.text import Text
 
 from kpipe import Unavailable
 from kpipe.cli.notation import time_text
@@ -24,9 +26,6 @@ def show_status(fleet: Fleet, with_partitions: bool = True) -> None:
 def show_live(fleet: Fleet) -> None:
     if not sys.stdout.isatty():
         return show_status(fleet, with_partitions=False)
-    from rich.live import Live
-    from rich.text import Text
-
     first = Text.from_ansi(_picture(fleet, with_partitions=False))
     with suppress(KeyboardInterrupt), Live(first, console=console(), screen=True) as live:
         while True:

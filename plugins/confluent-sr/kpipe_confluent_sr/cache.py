@@ -6,11 +6,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from typing import Generic, TypeVar
 
 from kpipe import NotReady, Reject
-
-V = TypeVar("V")
 
 MAX_THREADS = 8
 MAX_FAILURES = 1000
@@ -44,7 +41,7 @@ class Background:
             job()
 
 
-class Cache(Generic[V]):
+class Cache[V]:
     """Values are kept for good, and may be read from `values` without the lock."""
 
     def __init__(self) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 from uuid import UUID
 
 from kpipe import ConfigError, Format, NotReady, Reject, Unavailable
@@ -14,18 +14,17 @@ from kpipe_confluent_sr.wire import KEY_HEADER, VALUE_HEADER, read_mark, write_m
 if TYPE_CHECKING:
     from kpipe_confluent_sr.resolver import SchemaRegistry
 
-T = TypeVar("T")
 Headers = Sequence[tuple[str, bytes | None]]
 
 _NOT_THE_RECORDS_FAULT = (ConfigError, NotReady, Unavailable)
 
 
-class Framed(Generic[T]):
+class Framed[T]:
     """A `kpipe.schemas.FramedFormat`."""
 
     def __init__(
         self,
-        resolver: "SchemaRegistry",
+        resolver: SchemaRegistry,
         format: Format[T],
         key: bool,
         subject: str | None,
@@ -191,7 +190,7 @@ class Framed(Generic[T]):
         )
 
 
-class _JsonBodies(Generic[T]):
+class _JsonBodies[T]:
     """A JSON Schema changes nothing about the bytes, so a plain JSON format serves every one."""
 
     schema_type = "JSON"

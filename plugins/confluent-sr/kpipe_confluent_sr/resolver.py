@@ -4,21 +4,17 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 from uuid import UUID
+lazy from ssl import SSLContext
 
 from kpipe import ConfigError, Format, Reject
 from kpipe.schemas import CacheStats, FramedFormat, Reference, Schema
 from kpipe_confluent_sr.cache import Background, Cache
 from kpipe_confluent_sr.framing import Framed
+lazy from kpipe_confluent_sr.rest import File, Rest, tls_context  # httpx is slow to import
 
-if TYPE_CHECKING:
-    from ssl import SSLContext
-
-    from kpipe_confluent_sr.rest import File
-
-T = TypeVar("T")
 Reply = dict[str, Any]
 
 # A replica may not yet have a schema that was registered a moment ago.
@@ -42,17 +38,15 @@ class SchemaRegistry:
         password: str | None = None,
         token: str | Callable[[], str] | None = None,
         headers: Mapping[str, str] | None = None,
-        ca_file: "File | None" = None,
-        cert_file: "File | None" = None,
-        key_file: "File | None" = None,
+        ca_file: File | None = None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
         key_password: str | None = None,
-        ssl_context: "SSLContext | None" = None,
+        ssl_context: SSLContext | None = None,
         context: str | None = None,
         id_in_header: bool = False,
         timeout: float | timedelta = 10,
     ) -> None:
-        from kpipe_confluent_sr.rest import Rest, tls_context  # httpx is slow to import
-
         if (username is None) != (password is None):
             raise ConfigError("Give the registry both username and password, or neither.")
         if ssl_context and (ca_file or cert_file):
@@ -71,7 +65,7 @@ class SchemaRegistry:
     def __repr__(self) -> str:
         return f"SchemaRegistry({self._rest.url!r})"
 
-    def frame(
+    def frame[T](
         self,
         format: Format[T],
         /,

@@ -107,7 +107,7 @@ class Rest:
             return self._token
         try:
             token = self._token()
-        except (Unavailable, ConfigError):
+        except Unavailable, ConfigError:
             raise
         except Exception as error:
             # Only its type: the text may quote a client secret.
@@ -146,7 +146,7 @@ def tls_context(
 def _parse_url(url: str) -> httpx.URL:
     try:
         address = httpx.URL(url)
-    except (httpx.InvalidURL, TypeError):
+    except httpx.InvalidURL, TypeError:
         address = httpx.URL()
     # An unescaped / ? or # in a password pushes the rest of it into one of these parts.
     has_stray_text = b"@" in address.raw_path or address.query or address.fragment

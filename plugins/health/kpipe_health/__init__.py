@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import kpipe
+lazy from kpipe_health.instrument import HealthServer
 
 
 def _health(port: int = 8080, host: str = "127.0.0.1") -> object:
-    from kpipe_health.instrument import HealthServer
-
     return HealthServer(port, host)
 
 

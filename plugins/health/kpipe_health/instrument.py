@@ -29,7 +29,7 @@ class HealthServer:
             )
         self._address = host, port
 
-    def watch(self, handle: Handle) -> "_Watch":
+    def watch(self, handle: Handle) -> _Watch:
         sampler = Sampler(handle)
         inherited, name = _servers.get(self._address), multiprocessing.current_process().name
         if inherited and inherited.pid != os.getpid() and name in inherited.mailboxes:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from kpipe import ConfigError
+lazy from kpipe_msk_iam.signing import signed_token  # boto3 is slow to import
 
 __all__ = ["msk_iam"]
 
@@ -33,6 +34,4 @@ def msk_iam(region: str | None = None, *, profile: str | None = None) -> dict[st
 
 
 def _token(region: str, profile: str | None, _oauthbearer_config: object) -> tuple[str, float]:
-    from kpipe_msk_iam.signing import signed_token  # boto3 is slow to import
-
     return signed_token(region, profile)

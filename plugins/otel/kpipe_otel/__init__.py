@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import kpipe
+lazy from kpipe_otel.instrument import OpenTelemetry
 
 
 def _otel(meter_provider: Any = None, tracer_provider: Any = None) -> object:
-    from kpipe_otel.instrument import OpenTelemetry
-
     return OpenTelemetry(meter_provider, tracer_provider)
 
 

@@ -35,7 +35,7 @@ class Tracer:
     def __exit__(self, *_: object) -> None:
         providers.flush(self._provider)
 
-    def trace(self, message: Message, group: str) -> "RecordTrace | None":
+    def trace(self, message: Message, group: str) -> RecordTrace | None:
         try:
             headers = read_headers(message)
         except Reject:
@@ -52,7 +52,7 @@ class Tracer:
             return RecordTrace(self._tracer, message, group, _NO_PARENT)
         return None
 
-    def batch(self, sink: str, traces: Sequence["RecordTrace"]) -> "_Current":
+    def batch(self, sink: str, traces: Sequence[RecordTrace]) -> _Current:
         contexts = [one.span.get_span_context() for one in dict.fromkeys(traces)]
         span = self._tracer.start_span(
             f"batch {sink}",
@@ -82,7 +82,7 @@ class RecordTrace:
         if message.value() is None:
             self._attributes["messaging.kafka.message.tombstone"] = True
 
-    def attempt(self) -> "_Current":
+    def attempt(self) -> _Current:
         if self._parent is _NO_PARENT and self.span is not trace.INVALID_SPAN:
             self._parent = trace.set_span_in_context(self.span, _NO_PARENT)  # to stay in its trace
         self.span = self._tracer.start_span(

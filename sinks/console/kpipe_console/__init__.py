@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import kpipe
+lazy from kpipe_console.sink import ConsoleSink
 
 
 def console_sink() -> kpipe.Sink[kpipe.Record[Any]]:
     """Prints each record as a line of JSON. Its `line(record)` gives the text without printing."""
-    from kpipe_console.sink import ConsoleSink
-
     return ConsoleSink()
 
 

@@ -63,7 +63,7 @@ def _by_orjson(value: object) -> str | None:
         data = orjson.dumps(value, _as_fragment, _ONLY_PLAIN_TYPES)
         text = data.decode()
         return text if "null" not in text or is_surely_finite(value) else None
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
 
 
@@ -147,6 +147,7 @@ _BY_TYPE: dict[type, Callable[[Any], str]] = {
     tuple: _items,
     list: _items,
     dict: _mapping,
+    frozendict: _mapping,
     str: _quote,
     bytes: _bytes,
     bool: lambda truth: "true" if truth else "false",

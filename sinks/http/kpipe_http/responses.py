@@ -59,7 +59,7 @@ def _seconds(retry_after: str) -> float | None:
     except ValueError:
         try:
             moment = parsedate_to_datetime(retry_after)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             return None
         moment = moment.replace(tzinfo=moment.tzinfo or UTC)
         seconds = (moment - datetime.now(UTC)).total_seconds()

@@ -5,6 +5,9 @@ from typing import Any
 
 import kpipe
 from kpipe.schemas import SchemaResolver
+lazy from kpipe.functions import is_async
+lazy from kpipe_kafka_sink.output import Output
+lazy from kpipe_kafka_sink.sink import AsyncKafkaSink, KafkaSink
 
 
 def kafka_sink(
@@ -25,10 +28,6 @@ def kafka_sink(
 
     Functions for `topic` and `key` take the value, or the `Record` with `record=True`.
     """
-    from kpipe.functions import is_async
-    from kpipe_kafka_sink.output import Output
-    from kpipe_kafka_sink.sink import AsyncKafkaSink, KafkaSink
-
     awaits = any(callable(fn) and is_async(fn) for fn in (topic, key))
     output = Output(format, key_format, codecs, registry, subject, auto_register, type_header)
     return (AsyncKafkaSink if awaits else KafkaSink)(topic, key, output, config, record)

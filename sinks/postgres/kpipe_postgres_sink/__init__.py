@@ -1,14 +1,11 @@
 """Writes batches to PostgreSQL: `to_batch(PostgresSink(dsn, "orders"))`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import kpipe
 from kpipe_postgres_offsets import DEFAULT_TABLE
-
-if TYPE_CHECKING:
-    from kpipe_postgres_sink.sinks import PostgresSink, SqlSink
+lazy from kpipe_postgres_sink.sinks import PostgresSink, SqlSink
 
 __all__ = ["PostgresSink", "SqlSink"]
 
@@ -26,17 +23,9 @@ def _sink(
     offsets_table: str | tuple[str, str] = DEFAULT_TABLE,
 ) -> kpipe.Sink[Any]:
     options = dict(locals())
-    from kpipe_postgres_sink.sinks import PostgresSink
-
     return PostgresSink(**options)
 
 
 @kpipe.hookimpl
 def kpipe_sinks() -> Mapping[str, Callable[..., kpipe.Sink[Any]]]:
     return {"postgres": _sink}
-
-
-def __getattr__(name: str) -> Any:
-    if name in __all__:  # psycopg is slow to import
-        return getattr(import_module(f"{__name__}.sinks"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,6 +7,7 @@ from typing import Any
 from psycopg.pq import TransactionStatus
 
 from kpipe import BatchResult, ConfigError, Reject
+from kpipe.functions import signature_of
 from kpipe_postgres_offsets import DEFAULT_TABLE
 from kpipe_postgres_offsets.database import Connection, TableName
 from kpipe_postgres_sink import DEFAULT_CONNECTIONS
@@ -70,7 +71,7 @@ class SqlSink(TransactionSink):
         self.takes_record |= record
         self.name = getattr(fn, "__name__", type(fn).__name__)
         try:
-            inspect.signature(fn).bind(None, None)
+            signature_of(fn).bind(None, None)
         except TypeError as error:
             raise ConfigError(f"SqlSink calls fn(connection, values): {error}.") from None
         if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn):

@@ -48,7 +48,7 @@ class Table:
                 self._apply(connection, layout, records)
             else:
                 self._append(connection, layout, list(map(row_of, values_of(records))))
-        except (Reject, errors.DataError, errors.UndefinedColumn):
+        except Reject, errors.DataError, errors.UndefinedColumn:
             # No record is blamed for a column that has only just been added or changed.
             connection.execute("ROLLBACK AND CHAIN")
             if self._read_layout(connection) == layout:

@@ -83,6 +83,7 @@ class _RefusingDumper(Dumper):
 _DUMPERS: dict[type, type[Dumper]] = {
     _Array: _ArrayDumper,
     dict: _JsonDumper,
+    frozendict: _JsonDumper,
     list: _JsonDumper,
     tuple: _JsonDumper,
     Enum: _EnumDumper,
