@@ -12,7 +12,7 @@ from kpipe.handle import Handle
 from kpipe.memory import RelaxedCollector, TrimmedHeap
 from kpipe.plan import Plan
 from kpipe.status import Metrics
-lazy from kpipe.engine.run import Run
+lazy from kpipe.engine.run import Run  # with asyncio and the client, it is slow to import
 
 _starting = threading.Lock()
 

@@ -11,7 +11,7 @@ from traceback import StackSummary, TracebackException, walk_tb
 from types import FrameType
 
 import click
-lazy from rich.console import Console
+lazy from rich.console import Console  # it takes longer to import than most commands to run
 lazy from rich.progress import MofNCompleteColumn, Progress
 
 from kpipe.cli.json_logs import apply_log_format, logs_are_json
