@@ -4,14 +4,13 @@ A record can only choose among the types that the user listed. No name is ever i
 """
 
 import inspect
-from annotationlib import Format
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Any, get_origin
 
 from kpipe.errors import ConfigError, Reject
 from kpipe.functions import check_function, is_async, name_of, trait
+from kpipe.hints import Wanted, members_of, wanted_by
 from kpipe.layers import Layers
 from kpipe.message import read_headers
 from kpipe.models import (
@@ -20,7 +19,6 @@ from kpipe.models import (
     model_of,
     protobuf_format,
     type_name,
-    unaliased,
     uses_pydantic,
 )
 from kpipe.plugins import resolve
@@ -53,14 +51,16 @@ class Handlers:
 
         def branch(key: object, handler: object) -> list[Step]:
             spec = sink(handler, record=self.record)
-            cls = key if isinstance(key, type) else _annotated_type(spec.target)
-            own = context if cls is None else replace(context, value_is="replaced")
+            wanted = Wanted(key) if isinstance(key, type) else wanted_by(spec.target)
+            own = context if wanted is None else replace(context, value_is="replaced")
             call = Sinks([spec]).build(own, manual_completion)
             if call.kind == BATCH_SINK:
                 raise ConfigError("to_handlers takes no batch sink: it would reorder a key.")
-            if cls is None:
+            if wanted is None:
                 return [call]
-            return [own_step(DECODE, f"validate {cls.__name__}", _converter(cls, layers)), call]
+            convert = _converter(wanted.cls, layers)
+            validate = (lambda v: v if v is None else convert(v)) if wanted.or_none else convert
+            return [own_step(DECODE, f"validate {wanted.cls.__name__}", validate), call]
 
         branches: dict[Hashable, list[Step]] = {
             index: branch(*entry) for index, entry in enumerate(self.handlers.items())
@@ -80,9 +80,7 @@ class Handlers:
 
     def _refuse_unreachable(self, model: Any, types: _Types) -> None:
         """A value's own class counts before its header, and the model decides that class."""
-        if get_origin(model := unaliased(model)) is Annotated:
-            model = unaliased(get_args(model)[0])
-        classes = [*map(unaliased, get_args(model))] if isinstance(model, UnionType) else [model]
+        classes = members_of(model)
         reached = {types.find(cls) for cls in classes}
         if None in reached:  # such a value goes by its header, to any handler
             return
@@ -199,29 +197,7 @@ def _by_resolver(resolver: Callable[[Any], Any], types: _Types) -> Callable[[Any
     return choose_async if is_async(resolver) else lambda item: branch_of(resolver(item))
 
 
-def _annotated_type(handler: Any) -> type | None:
-    """The model or message class that a handler's first parameter asks for, if any."""
-    try:
-        signature = inspect.signature(handler, annotation_format=Format.FORWARDREF)
-        first = next(iter(signature.parameters.values()))
-    except TypeError, ValueError, StopIteration:
-        return None
-    target = inspect.unwrap(getattr(handler, "func", handler))
-    names = getattr(target if inspect.isroutine(target) else target.__call__, "__globals__", {})
-    try:
-        holder = SimpleNamespace(__annotations__={"value": first.annotation})
-        hint = unaliased(get_type_hints(holder, names)["value"])
-    except (NameError, ImportError) as error:
-        raise ConfigError(
-            f"to_handlers cannot tell what {name_of(handler)} takes: {error}. Import that type "
-            "at the top of its module."
-        ) from None
-    if get_origin(hint) is Record:
-        [hint] = map(unaliased, get_args(hint))
-    return hint if is_model(hint) or is_message(hint) else None
-
-
-def _converter(cls: type, layers: Layers) -> Callable[[Any], Any]:
+def _converter(cls: Any, layers: Layers) -> Callable[[Any], Any]:
     if is_message(cls):
         protobuf = resolve("formats", "protobuf", schema=cls)
         return lambda value: (
@@ -232,9 +208,10 @@ def _converter(cls: type, layers: Layers) -> Callable[[Any], Any]:
     model = model_of(cls, "to_handlers")
     from_bytes = replace(Layers.of("json"), model=model).decode
     reads_text_as_json = not uses_pydantic(cls)
+    own_class = get_origin(cls) or cls
 
     def convert(value: Any) -> Any:
-        if type(value) is cls:
+        if type(value) is own_class:
             return value
         if type(value) is bytes:
             return from_bytes(value)

@@ -29,6 +29,7 @@ _EXTRAS = {
     ("offset_stores", "postgres"): "postgres",
     ("sinks", "http"): "http",
     ("instruments", "otel"): "otel",
+    **{("commands", name): "admin" for name in ("admin", "top")},
     **{("instruments", name): "admin" for name in ("admin", "worker-balancer", "lag-throttle")},
 }
 
@@ -85,11 +86,15 @@ class Plugins:
         return found[0]
 
     def _advice(self, kind: str, name: str) -> str:
-        if extra := _EXTRAS.get((kind, name)):
+        if extra := extra_for(kind, name):
             return f'The {extra} extra brings it: run pip install ".[{extra}]" in kpipe\'s folder.'
         if close := difflib.get_close_matches(name, self.names(kind), n=1):
             return f"Did you mean {close[0]!r}?"
         return f"Installed: {', '.join(self.names(kind)) or 'none'}."
+
+
+def extra_for(kind: str, name: str) -> str | None:
+    return _EXTRAS.get((kind, name))
 
 
 def _label(kind: str, name: str) -> str:
@@ -99,6 +104,8 @@ def _label(kind: str, name: str) -> str:
 
 
 def _offers_of(name: str, plugin: object) -> list[Offer]:
+    for kind in KINDS:  # pluggy would overlook a hook whose lazy import has not run
+        getattr(plugin, f"kpipe_{kind}", None)
     # A manager for each plugin, so that a fault in one is its own.
     manager = pluggy.PluginManager("kpipe")
     manager.add_hookspecs(hookspecs)

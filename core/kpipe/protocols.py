@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
-if TYPE_CHECKING:
-    from kpipe.schemas import SchemaResolver
-
+lazy from kpipe.schemas import SchemaResolver
 
 Report = Callable[[str, str | None], None]
 """`report(subject, problem)` logs a problem and shows it in health; `None` ends it."""
@@ -73,7 +71,7 @@ class SinkContext:
     """The source's, with its codecs and model. `kpipe.layers.Layers.of(format)` takes it apart,
     and writes registry framing."""
     key_format: Format[Any] | None
-    registry: SchemaResolver | None
+    registry: "SchemaResolver | None"  # noqa: UP037 (else @dataclass would import it, in a circle)
     value_is: Literal["untouched", "seen", "replaced"]
     """`untouched`: no function had the decoded value, so `record.raw_value` is its encoding.
     `seen`: it is still that object, but a filter or peek could have changed it in place."""

@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 import kpipe
+from kpipe.testing import run
 from tests.engine.probes import catch_up, logged
 
 TIMES = """
@@ -55,6 +56,15 @@ def test_installed_plugin_offers_a_format_an_operator_and_a_sink_by_name(install
     stream = kpipe.custom(topic.name, topic.config, format="hex").pipe("times", factor=2)
     stream.to_custom("list", into=values).run(until_caught_up=True)
     assert values == [510]
+
+
+def test_a_hook_may_be_imported_lazily(install, tmp_path, monkeypatch):
+    (tmp_path / "lazily_imported_hooks.py").write_text("import kpipe\n" + textwrap.dedent(TIMES))
+    monkeypatch.syspath_prepend(tmp_path)
+    install("lazy from lazily_imported_hooks import kpipe_operators")
+
+    [record] = run(kpipe.json("in").pipe("times", factor=3).to_custom(repr), [2]).records
+    assert record.value == 6
 
 
 @pytest.mark.parametrize(

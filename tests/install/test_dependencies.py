@@ -15,6 +15,9 @@ def test_the_base_install_runs_the_demo_and_has_no_optional_library(new_venv, so
 
     assert "nothing lost: 300 of 300" in venv.kpipe("demo", "--orders", "300")
     venv.kpipe("plugins")  # fails if one cannot be loaded
+    for command in (["top"], ["demo", "--dashboard"]):
+        with pytest.raises(AssertionError, match=r"pip install \"\.\[admin\]"):
+            venv.kpipe(*command)
     for_rich = {"markdown-it-py", "mdurl", "pygments"}
     assert venv.installed() == {"pip", "kpipe"} | names(CORE) | for_rich
 

@@ -1,7 +1,7 @@
 """Annotations that only a type checker can resolve, and `type` aliases."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_type_hints
 
 import pydantic
 import pytest
@@ -21,6 +21,11 @@ class Created:
 
 class Paid(pydantic.BaseModel):
     id: pydantic.PositiveInt
+
+
+@dataclass
+class Box[T]:
+    item: T
 
 
 type Event = Created
@@ -69,6 +74,43 @@ def test_a_handler_is_given_the_model_behind_an_alias():
     run(kpipe.json("in").to_handlers({"a": on_record}, field="type", record=True), given)
 
     assert seen == [Created(1), Created(1)]
+
+
+def boxed(event: Box[Created]):
+    assert event == Box(Created(1))
+
+
+def optional(event: Box[Created] | None):
+    boxed(event)
+
+
+def bounded[T: Box[Created]](event: T):
+    boxed(event)
+
+
+@pytest.mark.parametrize("handler", [boxed, optional, bounded])
+def test_a_handlers_model_may_be_generic_optional_or_a_bound(handler):
+    pipeline = kpipe.json("in").skip_failed().to_handlers({"a": handler}, resolver=lambda _: "a")
+    outcome = run(pipeline, [{"item": {"id": 1}}, {"junk": 1}])
+
+    assert [record.offset for record in outcome.records] == [0]
+    assert [type(failed.error) for failed in outcome.failed] == [kpipe.Reject]
+
+
+def test_an_optional_model_lets_null_through():
+    seen = []
+
+    def handler(event: Created | None):
+        seen.append(event)
+
+    run(kpipe.json("in").to_handlers({"a": handler}, resolver=lambda _: "a"), [b"null", {"id": 1}])
+    assert seen == [None, Created(1)]
+
+
+def test_the_annotations_of_every_public_name_resolve():
+    public = [getattr(kpipe, name) for name in kpipe.__all__]
+    hints = {each: get_type_hints(each) for each in public if callable(each)}
+    assert "SchemaResolver" in str(hints[kpipe.SinkContext]["registry"])
 
 
 @pytest.mark.parametrize("handler", [unimported, uninstalled])

@@ -89,8 +89,6 @@ def run_demo(servers: str | None, count: int, mode: Any) -> None:
 
 
 def run_dashboard_demo() -> None:
-    if "admin" not in installed().names("commands"):
-        raise Failure('The admin extra brings it: run pip install ".[admin]" in kpipe\'s folder.')
     click.get_current_context().invoke(installed().build("commands", "admin").commands["demo"])
 
 

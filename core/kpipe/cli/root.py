@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from kpipe.errors import ConfigError, PipelineError, Unavailable, describe, printable
-from kpipe.plugins import installed
+from kpipe.plugins import extra_for, installed
 
 
 class Failure(click.ClickException):
@@ -24,7 +24,7 @@ class _Root(click.Group):
         return installed().names("commands")
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in self.list_commands(ctx) and not extra_for("commands", cmd_name):
             return None
         try:
             command: click.Command = installed().build("commands", cmd_name)
