@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from queue import Queue
 
 import pytest
+from confluent_kafka.admin import NewPartitions
 
 import kpipe
 from kpipe_memory_offsets.store import MappingStore
@@ -114,6 +115,25 @@ def test_kafka_is_never_ahead_of_a_store_that_cannot_save(source, start):
     assert topic.committed() == {0: 1}
     store.faults.clear()
     topic.wait_for_commit()
+
+
+def test_refused_save_voids_only_the_partitions_that_were_claimed(kafka, source, start, caplog):
+    topic, store = source().fill([0]), FailingStore()
+    stream = topic.stream({"topic.metadata.refresh.interval.ms": 200})
+    handle = start(stream.with_offset_store(store).to_custom(repr))
+    topic.wait_for_commit()
+    store.faults["claim"] = kpipe.Unavailable("no answer")
+    kafka.admin.create_partitions([NewPartitions(topic.name, 2)])[topic.name].result(30)
+    wait_until(lambda: len(handle.health().partitions) == 2)
+
+    store.faults["save"] = kpipe.Fenced("it names no partition")
+    topic.fill([1], partition=0)
+    wait_until(lambda: logged(caplog, "another consumer claimed"))
+    store.faults.clear()
+
+    topic.wait_for_commit({0: 2, 1: 0})
+    [warning] = logged(caplog, "another consumer claimed")
+    assert str(kpipe.Partition(topic.name, 0)) in warning
 
 
 def test_a_stop_that_waits_for_the_store_says_so(source, start, caplog):
