@@ -22,10 +22,10 @@ SERVICE = ["fastapi", "uvicorn", "httptools"]
 REQUIREMENTS = {
     "kpipe": [f"--editable={ROOT / folder}" for folder in KPIPE_FOLDERS] + MODELS + SERVICE,
     "bare": [*BARE, "httpx", *MODELS, *SERVICE],
-    "quix": ["quixstreams[avro,postgresql,protobuf]==3.28.1", *MODELS],
+    "quix": ["quixstreams[avro,postgresql,protobuf]==3.28.2", *MODELS],
     "bytewax": ["bytewax[kafka]==0.21.1", "orjson", *MODELS],
     "arroyo": ["sentry-arroyo==2.52.0", "orjson"],
-    "faststream": ["faststream[confluent]==0.7.8", "orjson", "uvloop"],
+    "faststream": ["faststream[confluent]==0.7.9", "orjson", "uvloop"],
     "pyrallel": ["pyrallel-consumer==1.0.0", "orjson", "uvloop"],
 }
 CLIENT_PACKAGES = ["confluent-kafka", "orjson", "uvloop", "psycopg", "psycopg2-binary"]

@@ -230,7 +230,7 @@ class Cluster:
 
 
 def _take_topic_id(description: Any) -> str:
-    """confluent-kafka 2.16 never releases a description's id. A pipeline asks twice a second, which
+    """confluent-kafka 2.17 never releases a description's id. A pipeline asks twice a second, which
     would leak tens of MB a day for each topic."""
     topic_id, description.topic_id = description.topic_id, None
     unshared = object()
