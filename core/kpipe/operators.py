@@ -123,7 +123,10 @@ def remove_fields[T](*fields: str) -> Callable[[T], T]:
 
 def add_field[T](field: str, value: object) -> Callable[[T], T | Marker]:
     """Sets `field` to `value`, or to what it returns if it is a function of the whole value."""
-    name = _call_text("add_field", field)
+    return _adding(_call_text("add_field", field), field, value)
+
+
+def _adding(name: str, field: str, value: object) -> Step:
     store = _storing(name, field)
     if callable(value):
         check_function(name, value)
@@ -150,17 +153,17 @@ def transform_field[T](field: str, fn: Step) -> Callable[[T], T | Marker]:
 def add_timestamp[T](field: str = "timestamp") -> Callable[[T], T | Marker]:
     """Sets `field` to the time now, in milliseconds since 1970."""
     name = _call_text("add_timestamp", field)
-    return _named(add_field(field, lambda _: time.time_ns() // 1_000_000), name, nonblocking=True)
+    return _named(_adding(name, field, lambda _: time.time_ns() // 10**6), name, nonblocking=True)
 
 
 def add_source[T](source: str = "kpipe", field: str = "source") -> Callable[[T], T | Marker]:
     """Sets `field` to `source`, a name for the service that handled the value."""
-    return _named(add_field(field, source), _call_text("add_source", field))
+    return _adding(_call_text("add_source", field), field, source)
 
 
 def mark_processed[T](field: str = "processed") -> Callable[[T], T | Marker]:
     """Sets `field` to true."""
-    return _named(add_field(field, True), _call_text("mark_processed", field))
+    return _adding(_call_text("mark_processed", field), field, True)
 
 
 def _storing(name: str, field: str) -> Callable[[Any, Any], Any]:

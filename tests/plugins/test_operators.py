@@ -107,6 +107,12 @@ def test_a_missing_field_or_a_value_without_fields_is_rejected():
             step(["a"])
 
 
+@pytest.mark.parametrize("make", [op.add_timestamp, op.add_source, op.mark_processed])
+def test_a_rejection_names_the_operator_that_was_used(make):
+    with pytest.raises(kpipe.Reject, match=rf"^{make.__name__}\(.*needs a dict"):
+        make()(["a"])
+
+
 @pytest.mark.parametrize(
     "build",
     [
