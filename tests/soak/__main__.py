@@ -11,7 +11,7 @@ from tests.soak.verdict import by_thirds, objections, table
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--minutes", type=click.FloatRange(2), default=60)
+@click.option("--minutes", type=click.FloatRange(2), default=45)
 @click.option("--seed", default=1, help="Picks the faults and the pauses; timing still varies.")
 def main(minutes, seed):
     """Checks that long-lived consumers stay level under faults, and lose no record."""

@@ -22,6 +22,9 @@ RECORDS_A_SECOND = 1000  # each of the four groups reads them all
 _RECORDS_A_KEY = 4
 _PAUSE_SECONDS = (2, 6)
 _BROKER_FAULT_EVERY_SECONDS = 40
+# Only closed segments are compacted, and by default a run never fills one. After a crash, Kafka
+# 4.4's coordinator can fail for good while it loads a log that long.
+_OFFSETS_SEGMENT_BYTES = 2 << 20
 
 
 class Report(NamedTuple):
@@ -37,13 +40,21 @@ def ever_new_key(number):
 
 
 def strike(broker, fault):
+    """Returns the faults that came of it."""
     if fault == "broker freeze":
         broker.freeze()
         time.sleep(FREEZE_SECONDS)
         broker.thaw()
     else:
         broker.kill() if fault == "broker crash" else broker.stop()
-        broker.start()
+        try:
+            broker.start()
+        except RuntimeError:
+            log.exception("Kafka did not recover by itself, and is started once more.")
+            broker.kill()
+            broker.start()
+            return [fault, "failed start of the broker"]
+    return [fault]
 
 
 def run(seconds, seed, folder):
@@ -51,7 +62,10 @@ def run(seconds, seed, folder):
     random, total = Random(seed), round(seconds * RECORDS_A_SECOND)
     broker_faults = itertools.cycle(["broker restart", "broker freeze", "broker crash"])
     with ExitStack() as stack:
-        broker = KafkaBroker(group_consumer_session_timeout_ms=SESSION_SECONDS * 1000)
+        broker = KafkaBroker(
+            group_consumer_session_timeout_ms=SESSION_SECONDS * 1000,
+            offsets_topic_segment_bytes=_OFFSETS_SEGMENT_BYTES,
+        )
         kafka = Cluster(stack.enter_context(broker).bootstrap_servers)
         topic = kafka.topic(PARTITIONS)
         crews = [stack.enter_context(closing(Crew(d, kafka, topic, folder, seed))) for d in DRIVERS]
@@ -64,9 +78,9 @@ def run(seconds, seed, folder):
             if now - struck > _BROKER_FAULT_EVERY_SECONDS:
                 struck, fault = now, next(broker_faults)
                 log.info("%s, with %.0f s to go", fault, end - now)
-                strike(broker, fault)
+                faults = strike(broker, fault)
                 for crew in crews:
-                    crew.faults[fault] += 1
+                    crew.faults.update(faults)
             for crew in crews:
                 crew.change_visitor(random)
             time.sleep(random.uniform(*_PAUSE_SECONDS))
